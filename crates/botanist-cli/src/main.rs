@@ -1,0 +1,3 @@
+//! The botanist command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Gardener's shoot node configuration, expressed as flows.

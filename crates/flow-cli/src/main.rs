@@ -1,0 +1,3 @@
+//! The flow command: runs flows written in YAML.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Runs flows inside kube controllers.

@@ -1,0 +1,1 @@
+//! Terminal progress, traces, metrics and pictures for flow runs.

@@ -1,0 +1,1 @@
+//! A DAG flow engine for async Rust: typed tasks, retries, deadlines and reports.

@@ -1,0 +1,1 @@
+//! Gardener's types, names, checksums and defaults.

@@ -1,0 +1,1 @@
+//! Turns Gardener OperatingSystemConfigs into Garden Linux scripts.

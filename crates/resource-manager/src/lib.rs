@@ -1,0 +1,1 @@
+//! Applies Gardener ManagedResources to a target cluster.

@@ -1,0 +1,1 @@
+//! Starts real etcd and kube-apiserver processes on loopback.
