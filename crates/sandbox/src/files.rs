@@ -1,0 +1,19 @@
+use std::{io::Write, path::Path};
+
+use crate::{Error, Result};
+
+/// Replaces `path` in one step with a file of mode 600.
+pub(crate) fn write_private(path: &Path, content: &str) -> Result<()> {
+    let write = || {
+        let folder = path.parent().unwrap_or(Path::new("."));
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(content.as_bytes())?;
+        file.persist(path)?;
+        Ok(())
+    };
+    write().map_err(|error| Error::file("write", path, error))
+}
+
+pub(crate) fn create_dir(path: &Path) -> Result<()> {
+    std::fs::create_dir_all(path).map_err(|error| Error::file("create", path, error))
+}
