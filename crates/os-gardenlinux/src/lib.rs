@@ -1,1 +1,30 @@
 //! Turns Gardener OperatingSystemConfigs into Garden Linux scripts.
+//!
+//! A `provision` configuration becomes the script that a machine runs at its first boot, and a
+//! `reconcile` configuration the script that its nodes run after each change.
+
+mod actuator;
+mod cgroup;
+pub mod extension;
+mod memoryone;
+mod script;
+#[cfg(test)]
+mod tests;
+
+use kube::Client;
+
+/// What the controller serves.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The only namespace to serve, or `None` for all.
+    pub namespace: Option<String>,
+    /// Types to treat like `gardenlinux`, beside it and `memoryone-gardenlinux`.
+    pub extra_types: Vec<String>,
+}
+
+/// Answers OperatingSystemConfigs in the seed until the future is dropped.
+pub async fn run(seed: Client, options: Options) {
+    let actuator = actuator::GardenLinux { seed: seed.clone(), extra_types: options.extra_types };
+    extension::serve(seed, options.namespace.as_deref(), actuator).await;
+}
