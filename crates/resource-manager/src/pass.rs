@@ -1,0 +1,291 @@
+//! One pass over a ManagedResource: read, prune, apply, judge.
+
+use std::collections::BTreeMap;
+
+use gardener_api::extensions::{OPERATION_ANNOTATION, Operation};
+use gardener_api::resources::{
+    APPLIED, AppliedObject, DEFAULT_CLASS, FINALIZER, HEALTHY, IGNORE_ANNOTATION, ManagedResource,
+    PROGRESSING,
+};
+use gardener_api::status::ConditionStatus::{False, Progressing, True};
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{DynamicObject, Patch, PatchParams};
+use kube::runtime::controller::Action;
+use kube::{Api, Client, ResourceExt};
+use serde_json::{Value, json};
+
+use crate::error::{Error, RETRY_PERIOD};
+use crate::manifest::{Manifests, record};
+use crate::status::Status;
+use crate::target::{Target, group_version, is_marked};
+use crate::{Options, health};
+
+pub(crate) struct Manager {
+    pub(crate) source: Client,
+    pub(crate) target: Target,
+    pub(crate) options: Options,
+}
+
+impl Manager {
+    pub(crate) async fn pass(&self, cached: &ManagedResource) -> Result<Action, Error> {
+        let api = Api::namespaced(self.source.clone(), &cached.namespace().unwrap_or_default());
+        // The cache may predate our own last write, and so lack objects that we have recorded.
+        let Some(resource) = api.get_opt(&cached.name_any()).await? else {
+            return Ok(Action::await_change());
+        };
+        let status = Status::of(api.clone(), &resource);
+        let mut pass = Pass { manager: self, api, resource, status };
+        let class = pass.resource.spec.class.as_deref().filter(|class| !class.is_empty());
+        let is_ours = class.unwrap_or(DEFAULT_CLASS) == self.options.class;
+        let holder = pass.resource.finalizers().iter().find(|held| held.starts_with(FINALIZER));
+        let we_hold = holder.map(|holder| *holder == self.finalizer());
+        match (is_ours && pass.resource.metadata.deletion_timestamp.is_none(), we_hold) {
+            (true, None | Some(true)) => pass.reconcile().await,
+            (false, Some(true)) => pass.clean_up().await,
+            // It is another class's, or its previous class has yet to let go of it.
+            _ => Ok(Action::await_change()),
+        }
+    }
+
+    fn finalizer(&self) -> String {
+        match self.options.class.as_str() {
+            DEFAULT_CLASS => FINALIZER.to_owned(),
+            class => format!("{FINALIZER}-{class}"),
+        }
+    }
+}
+
+/// What makes two entries the same object: group, kind, namespace and name.
+type Identity = (String, String, Option<String>, String);
+type Inventory = BTreeMap<Identity, AppliedObject>;
+
+struct Pass<'a> {
+    manager: &'a Manager,
+    api: Api<ManagedResource>,
+    resource: ManagedResource,
+    status: Status,
+}
+
+impl Pass<'_> {
+    async fn reconcile(&mut self) -> Result<Action, Error> {
+        if is_marked(&self.resource, IGNORE_ANNOTATION) {
+            for (type_, status) in [(APPLIED, True), (HEALTHY, True), (PROGRESSING, False)] {
+                let message = "The ManagedResource is marked to be ignored.";
+                self.status.set(type_, status, "ManagedResourceIgnored", message);
+            }
+            return self.status.save().await.map(|()| Action::await_change());
+        }
+        self.take_on().await?;
+        let secrets = self.read_secrets().await;
+        let secrets = self.or_report("CannotReadSecret", secrets).await?;
+        let mut manifests = Manifests::decode(&secrets, &self.resource.spec.inject_labels);
+        let applied = self.converge(&mut manifests).await;
+        let Some(objects) = self.or_report("ApplyFailed", applied).await? else {
+            return Ok(Action::requeue(RETRY_PERIOD));
+        };
+
+        self.status.next.observed_generation = self.resource.metadata.generation;
+        self.status.next.secrets_data_checksum = Some(manifests.checksum);
+        let mut period = self.manager.options.sync_period;
+        if manifests.problems.is_empty() {
+            self.status.set(APPLIED, True, "ApplySucceeded", "All objects are applied.");
+            if !self.judge(&objects) {
+                period = period.min(RETRY_PERIOD);
+            }
+        } else {
+            let message = format!(
+                "Nothing is pruned until this is mended: {}",
+                manifests.problems.join("; ")
+            );
+            self.status.set(APPLIED, False, "DecodingFailed", &message);
+            self.status.forget_checks();
+        }
+        self.status.save().await.map(|()| Action::requeue(period))
+    }
+
+    /// Prunes and applies. Returns the live objects, or `None` while deletions are pending.
+    async fn converge(
+        &mut self,
+        manifests: &mut Manifests,
+    ) -> Result<Option<Vec<DynamicObject>>, Error> {
+        let target = &self.manager.target;
+        for object in &mut manifests.wanted {
+            object.metadata.namespace = target.namespace(&record(object)).await?;
+        }
+        let wanted = self.inventory(manifests.wanted.iter().map(record).collect()).await?;
+        let released = self.inventory(manifests.released.iter().map(record).collect()).await?;
+        let earlier = self.inventory(self.status.next.resources.clone()).await?;
+        let mut surplus = earlier.clone();
+        surplus.retain(|id, _| !wanted.contains_key(id) && !released.contains_key(id));
+
+        let has_new_objects = wanted.keys().any(|id| !earlier.contains_key(id));
+        if has_new_objects
+            || self.status.next.secrets_data_checksum.as_ref() != Some(&manifests.checksum)
+        {
+            self.announce(wanted.clone().into_iter().chain(earlier.clone()).collect()).await?;
+        }
+        // An unreadable manifest may be the one that still wants a surplus object.
+        if manifests.problems.is_empty() {
+            if !self.delete(surplus.values()).await? {
+                return Ok(None);
+            }
+            surplus.clear();
+        }
+        for object in released.values() {
+            target.release(object, &self.resource).await.map_err(failed_to("release", object))?;
+        }
+        let mut objects = Vec::new();
+        for manifest in &manifests.wanted {
+            let entry = record(manifest);
+            let applied =
+                target.apply(manifest, earlier.get(&self.identity(&entry)), &self.resource);
+            objects.push(applied.await.map_err(failed_to("apply", &entry))?);
+        }
+        self.status.next.resources = wanted.into_values().chain(surplus.into_values()).collect();
+        Ok(Some(objects))
+    }
+
+    /// Records objects before they exist, so that a failure halfway orphans none of them.
+    async fn announce(&mut self, objects: Inventory) -> Result<(), Error> {
+        self.status.next.resources = objects.into_values().collect();
+        // A failure that repeats keeps its message, and does not flicker.
+        if self.resource.condition(APPLIED).is_none_or(|applied| applied.status == True) {
+            self.status.set(
+                APPLIED,
+                Progressing,
+                "ApplyProgressing",
+                "The objects are being applied.",
+            );
+        }
+        self.status.forget_checks();
+        self.status.save().await
+    }
+
+    async fn clean_up(&mut self) -> Result<Action, Error> {
+        if self.resource.spec.keep_objects != Some(true) {
+            let objects = self.status.next.resources.clone();
+            let gone = self.delete(objects.iter()).await;
+            if !self.or_report("DeletionFailed", gone).await? {
+                return Ok(Action::requeue(RETRY_PERIOD));
+            }
+        }
+        let (ours, held) = (self.manager.finalizer(), self.resource.finalizers());
+        let others: Vec<_> = held.iter().filter(|held| **held != ours).collect();
+        self.patch_metadata(json!({"finalizers": others})).await.map(|()| Action::await_change())
+    }
+
+    /// Says whether the objects are gone, and notes in the status those that are not.
+    async fn delete(
+        &mut self,
+        objects: impl Iterator<Item = &AppliedObject>,
+    ) -> Result<bool, Error> {
+        let mut pending = Vec::new();
+        for object in objects {
+            let gone = self.manager.target.delete(object, &self.resource).await;
+            if !gone.map_err(failed_to("delete", object))? {
+                pending.push(describe(object));
+            }
+        }
+        if !pending.is_empty() {
+            let message = format!("Still being deleted: {}", pending.join(", "));
+            self.status.set(APPLIED, Progressing, "DeletionPending", &message);
+            self.status.save().await?;
+        }
+        Ok(pending.is_empty())
+    }
+
+    /// Sets the two conditions on the objects' state, and says whether all is well.
+    fn judge(&mut self, objects: &[DynamicObject]) -> bool {
+        let first = |check: fn(&DynamicObject) -> Option<String>, verdict: &str| {
+            let (cause, entry) = objects.iter().find_map(|o| Some((check(o)?, record(o))))?;
+            Some((format!("{}{verdict}", entry.kind), format!("{}: {cause}", describe(&entry))))
+        };
+        let (sick, rolling) =
+            (first(health::sickness, "Unhealthy"), first(health::rollout, "Progressing"));
+        match &sick {
+            Some((reason, message)) => self.status.set(HEALTHY, False, reason, message),
+            None => self.status.set(HEALTHY, True, "ResourcesHealthy", "All objects are healthy."),
+        }
+        match &rolling {
+            Some((reason, message)) => self.status.set(PROGRESSING, True, reason, message),
+            None => self.status.set(
+                PROGRESSING,
+                False,
+                "ResourcesRolledOut",
+                "All objects are rolled out.",
+            ),
+        }
+        sick.is_none() && rolling.is_none()
+    }
+
+    /// Adds the finalizer, and acknowledges a request for a pass.
+    async fn take_on(&self) -> Result<(), Error> {
+        let mut metadata = json!({});
+        let (ours, held) = (self.manager.finalizer(), self.resource.finalizers());
+        if !held.contains(&ours) {
+            metadata["finalizers"] = json!([held, &[ours]].concat());
+        }
+        let requested = self.resource.annotations().get(OPERATION_ANNOTATION);
+        if requested.is_some_and(|operation| operation == Operation::Reconcile.as_str()) {
+            metadata["annotations"] = json!({OPERATION_ANNOTATION: null});
+        }
+        if metadata == json!({}) { Ok(()) } else { self.patch_metadata(metadata).await }
+    }
+
+    async fn patch_metadata(&self, mut metadata: Value) -> Result<(), Error> {
+        metadata["resourceVersion"] = json!(self.resource.resource_version());
+        let patch = Patch::Merge(json!({"metadata": metadata}));
+        self.api.patch(&self.resource.name_any(), &PatchParams::default(), &patch).await?;
+        Ok(())
+    }
+
+    async fn read_secrets(&self) -> Result<Vec<Secret>, Error> {
+        let namespace = self.resource.namespace().unwrap_or_default();
+        let api = Api::<Secret>::namespaced(self.manager.source.clone(), &namespace);
+        let mut secrets = Vec::new();
+        for reference in &self.resource.spec.secret_refs {
+            secrets.push(api.get(&reference.name).await?);
+        }
+        Ok(secrets)
+    }
+
+    async fn inventory(&self, objects: Vec<AppliedObject>) -> Result<Inventory, Error> {
+        let mut inventory = Inventory::new();
+        for mut object in objects {
+            object.namespace = self.manager.target.namespace(&object).await?;
+            inventory.insert(self.identity(&object), object);
+        }
+        Ok(inventory)
+    }
+
+    fn identity(&self, object: &AppliedObject) -> Identity {
+        let (group, kind) = (group_version(object).0, object.kind.as_str());
+        let mut sets = self.resource.spec.equivalences.iter();
+        let set = sets.find(|set| set.iter().any(|one| one.group == group && one.kind == kind));
+        let (group, kind) = set
+            .and_then(|set| set.first())
+            .map_or((group, kind), |first| (&first.group, &first.kind));
+        (group.into(), kind.into(), object.namespace.clone(), object.name.clone())
+    }
+
+    async fn or_report<T>(&mut self, reason: &str, result: Result<T, Error>) -> Result<T, Error> {
+        if let Err(error) = &result
+            && !error.lost_race
+        {
+            self.status.set(APPLIED, False, reason, &error.to_string());
+            self.status.save().await?;
+        }
+        result
+    }
+}
+
+fn describe(object: &AppliedObject) -> String {
+    match &object.namespace {
+        Some(namespace) => format!("{} {namespace}/{}", object.kind, object.name),
+        None => format!("{} {}", object.kind, object.name),
+    }
+}
+
+fn failed_to(verb: &str, object: &AppliedObject) -> impl FnOnce(Error) -> Error {
+    move |error| error.context(format!("cannot {verb} {}", describe(object)))
+}

@@ -1,0 +1,76 @@
+//! Keeps a ManagedResource's status, and writes it only when it has changed.
+
+use gardener_api::resources::{HEALTHY, ManagedResource, ManagedResourceStatus, PROGRESSING};
+use gardener_api::status::{Condition, ConditionStatus};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+
+use crate::error::Error;
+
+pub(crate) struct Status {
+    api: Api<ManagedResource>,
+    name: String,
+    stored: ManagedResourceStatus,
+    pub(crate) next: ManagedResourceStatus,
+}
+
+impl Status {
+    pub(crate) fn of(api: Api<ManagedResource>, resource: &ManagedResource) -> Self {
+        let stored = resource.status.clone().unwrap_or_default();
+        Self { api, name: resource.name_any(), next: stored.clone(), stored }
+    }
+
+    pub(crate) fn set(
+        &mut self,
+        type_: &str,
+        status: ConditionStatus,
+        reason: &str,
+        message: &str,
+    ) {
+        let now = Time(jiff::Timestamp::now());
+        let mut condition = Condition {
+            type_: type_.into(),
+            status,
+            reason: reason.into(),
+            message: message.into(),
+            codes: Vec::new(),
+            last_transition_time: now.clone(),
+            last_update_time: now,
+        };
+        let stored = self.stored.conditions.iter().find(|stored| stored.type_ == type_);
+        if let Some(stored) = stored.filter(|stored| stored.status == condition.status) {
+            condition.last_transition_time = stored.last_transition_time.clone();
+            if stored.reason == reason && stored.message == message {
+                condition.last_update_time = stored.last_update_time.clone();
+            }
+        }
+        match self.next.conditions.iter_mut().find(|earlier| earlier.type_ == type_) {
+            Some(earlier) => *earlier = condition,
+            None => self.next.conditions.push(condition),
+        }
+    }
+
+    /// Withdraws the verdicts on the previous objects, so that nobody takes them for the new ones'.
+    pub(crate) fn forget_checks(&mut self) {
+        for type_ in [HEALTHY, PROGRESSING] {
+            let message = "The current objects have not been checked yet.";
+            self.set(type_, ConditionStatus::Unknown, "ChecksPending", message);
+        }
+    }
+
+    pub(crate) async fn save(&mut self) -> Result<(), Error> {
+        self.next.resources.sort_by_cached_key(|object| {
+            (object.kind.clone(), object.namespace.clone(), object.name.clone())
+        });
+        if self.next != self.stored {
+            let mut status = json!(self.next);
+            status["resources"] = json!(self.next.resources);
+            let patch = Patch::Merge(json!({"status": status}));
+            self.api.patch_status(&self.name, &PatchParams::default(), &patch).await?;
+            self.stored = self.next.clone();
+        }
+        Ok(())
+    }
+}
