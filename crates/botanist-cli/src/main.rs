@@ -1,3 +1,5 @@
-//! The botanist command.
+//! The `botanist` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    botanist_cli::main()
+}

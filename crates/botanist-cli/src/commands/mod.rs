@@ -1,0 +1,53 @@
+//! The subcommands, one module each.
+
+mod counterparts;
+mod sandbox;
+
+use crate::exit;
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    /// Run a seed and a shoot API server on loopback, with simulated machines, until signalled
+    Sandbox(sandbox::Args),
+    /// Apply a seed's ManagedResources to a shoot, and keep its access tokens fresh
+    ResourceManager(counterparts::ResourceManagerArgs),
+    /// Turn a seed's OperatingSystemConfigs into Garden Linux scripts
+    OsGardenlinux(counterparts::GardenLinuxArgs),
+}
+
+impl Command {
+    pub(crate) async fn run(self) -> exit::Result {
+        match self {
+            Self::Sandbox(args) => sandbox::run(args).await,
+            Self::ResourceManager(args) => counterparts::resource_manager(args).await,
+            Self::OsGardenlinux(args) => counterparts::os_gardenlinux(args).await,
+        }
+    }
+
+    /// Whether it runs until it is signalled.
+    pub(crate) fn is_service(&self) -> bool {
+        matches!(self, Self::Sandbox(_) | Self::ResourceManager(_) | Self::OsGardenlinux(_))
+    }
+}
+
+/// Parses a duration such as `90s`, which must not be zero.
+fn period(text: &str) -> Result<std::time::Duration, String> {
+    const A_YEAR: u64 = 365 * 24 * 3600;
+    match humantime::parse_duration(text).map_err(|error| error.to_string())? {
+        period if period.is_zero() || period.as_secs() > A_YEAR => {
+            Err("it must be more than zero, and at most a year".into())
+        }
+        period => Ok(period),
+    }
+}
+
+/// Parses a namespace's name. An empty one, as from an unset variable, would mean all of them.
+fn namespace(text: &str) -> Result<String, &'static str> {
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let is_name = (1..=63).contains(&text.len()) && text.chars().all(is_allowed);
+    if is_name && text.trim_matches('-') == text {
+        Ok(text.to_owned())
+    } else {
+        Err("a namespace has 1 to 63 lowercase letters, digits and inner dashes")
+    }
+}

@@ -1,0 +1,83 @@
+//! `botanist sandbox`.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, ensure};
+
+use crate::exit;
+use crate::landscape::{self, Tenant};
+use crate::signals::Signals;
+
+const SEED_KUBECONFIG: &str = "seed.kubeconfig";
+const SHOOT_KUBECONFIG: &str = "shoot.kubeconfig";
+const READY: &str = "ready";
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// Where to write seed.kubeconfig and shoot.kubeconfig, and then the file `ready`
+    #[arg(long)]
+    dir: PathBuf,
+    #[command(flatten)]
+    landscape: landscape::Options,
+}
+
+pub(crate) async fn run(args: Args) -> exit::Result {
+    let tenants: Vec<Tenant> = Vec::new();
+    let folder = Folder::claim(&args.dir)
+        .with_context(|| format!("--dir {}", args.dir.display()))
+        .map_err(exit::Error::usage)?;
+    let serve = async {
+        let running = landscape::start(&args.landscape, &tenants).await?;
+        folder.publish(&running.landscape).map_err(exit::Error::failed)?;
+        for (name, file) in [("seed: ", SEED_KUBECONFIG), ("shoot:", SHOOT_KUBECONFIG)] {
+            exit::say(format_args!("{name} {}", args.dir.join(file).display()));
+        }
+        exit::say("the sandbox is ready; Ctrl-C stops it and discards its data");
+        std::future::pending().await
+    };
+    Signals::listen()?.interrupt(serve).await
+}
+
+/// The folder that tells others about the sandbox. Its files go when the sandbox does.
+struct Folder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Folder {
+    fn claim(path: &Path) -> anyhow::Result<Self> {
+        fs::create_dir_all(path)?;
+        let lock = File::open(path)?;
+        lock.try_lock().map_err(|_| anyhow!("another sandbox is using this folder"))?;
+        for file in [SEED_KUBECONFIG, SHOOT_KUBECONFIG] {
+            let is_ours =
+                |text: String| text.contains("https://127.0.0.1:") && text.starts_with('{');
+            let may_go = fs::read_to_string(path.join(file)).map_or(true, is_ours);
+            ensure!(may_go, "its {file} is not a sandbox's, and would be overwritten");
+        }
+        let folder = Self { path: path.to_owned(), _lock: lock };
+        // A sandbox that was killed has left its files, and nobody may trust them.
+        folder.clear();
+        Ok(folder)
+    }
+
+    fn publish(&self, landscape: &landscape::Landscape) -> anyhow::Result<()> {
+        landscape.seed().admin().write_kubeconfig(self.path.join(SEED_KUBECONFIG))?;
+        landscape.shoot().admin().write_kubeconfig(self.path.join(SHOOT_KUBECONFIG))?;
+        let ready = self.path.join(READY);
+        fs::write(&ready, "").with_context(|| format!("cannot write {}", ready.display()))
+    }
+
+    fn clear(&self) {
+        for name in [READY, SEED_KUBECONFIG, SHOOT_KUBECONFIG] {
+            let _ = fs::remove_file(self.path.join(name));
+        }
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}

@@ -1,0 +1,64 @@
+//! Connections to the clusters that the command line names. The current context is never used.
+
+use std::fmt::Debug;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use kube::api::ListParams;
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::{Api, Client, Config, Resource};
+use serde::de::DeserializeOwned;
+
+use crate::exit;
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// The settings in the kubeconfig that was given with `flag`.
+pub(crate) async fn kubeconfig(flag: &str, path: &Path) -> exit::Result<Config> {
+    let load = async {
+        let file = Kubeconfig::read_from(path).map_err(|error| match error {
+            // The parser's message quotes the file, credentials included.
+            KubeconfigError::Parse(_) => anyhow!("this is not a valid kubeconfig"),
+            other => other.into(),
+        })?;
+        anyhow::Ok(Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?)
+    };
+    load.await.with_context(|| format!("{flag} {}", path.display())).map_err(exit::Error::usage)
+}
+
+/// The settings in `--seed-kubeconfig`, or else the credentials of the pod that this runs in.
+pub(crate) async fn seed(path: Option<&Path>) -> exit::Result<Config> {
+    match path {
+        Some(path) => kubeconfig("--seed-kubeconfig", path).await,
+        None => Config::incluster().map_err(|_| {
+            exit::Error::usage(anyhow!("outside a pod, --seed-kubeconfig is required"))
+        }),
+    }
+}
+
+pub(crate) fn client(config: Config) -> exit::Result<Client> {
+    Client::try_from(config).context("the kubeconfig cannot be used").map_err(exit::Error::usage)
+}
+
+/// Fails with a remedy unless `api` can be listed, since a watch would only retry for ever.
+pub(crate) async fn probe<K>(api: Api<K>) -> exit::Result
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+{
+    let one = ListParams::default().limit(1);
+    let cause = match tokio::time::timeout(PROBE_TIMEOUT, api.list_metadata(&one)).await {
+        Ok(Ok(_)) => return Ok(()),
+        Ok(Err(kube::Error::Api(status))) => match status.code {
+            401 => anyhow!("the credentials were refused; renew the kubeconfig"),
+            403 => anyhow!("{}; grant that right", status.message),
+            404 => anyhow!("the cluster does not serve this kind; install its CRD"),
+            _ => anyhow!("{}", status.message),
+        },
+        Ok(Err(error)) => {
+            anyhow!(error).context("the cluster is unreachable; check its kubeconfig")
+        }
+        Err(_) => anyhow!("no answer within {PROBE_TIMEOUT:?}; check the kubeconfig's address"),
+    };
+    Err(exit::Error::failed(cause.context(format!("cannot list {}", K::plural(&())))))
+}

@@ -1,0 +1,50 @@
+//! How a command ends.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+pub(crate) type Result<T = (), E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug)]
+pub(crate) struct Error {
+    code: u8,
+    /// `None` if the user has been told already.
+    cause: Option<anyhow::Error>,
+}
+
+impl Error {
+    /// Bad usage or input, with nothing changed.
+    pub(crate) fn usage(cause: impl Into<anyhow::Error>) -> Self {
+        Self { code: 2, cause: Some(cause.into()) }
+    }
+
+    /// The work was tried, and failed.
+    pub(crate) fn failed(cause: impl Into<anyhow::Error>) -> Self {
+        Self { code: 1, cause: Some(cause.into()) }
+    }
+
+    /// Ends with `code`, and prints nothing more.
+    pub(crate) fn silent(code: u8) -> Self {
+        Self { code, cause: None }
+    }
+}
+
+pub(crate) fn conclude(result: Result) -> ExitCode {
+    let Err(Error { code, cause }) = result else { return ExitCode::SUCCESS };
+    if let Some(cause) = cause {
+        say(format_args!("error: {}", describe(&cause)));
+    }
+    ExitCode::from(code)
+}
+
+/// Prints a line to standard error. Unlike `eprintln!`, it does not panic if nobody listens.
+pub(crate) fn say(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+/// The chain of causes, less those that an earlier message has quoted already.
+fn describe(error: &anyhow::Error) -> String {
+    error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), |text, cause| {
+        if text.contains(&cause) { text } else { format!("{text}: {cause}") }
+    })
+}

@@ -1,0 +1,136 @@
+//! A simulated provider: it answers each Worker with Node objects that no machine stands behind.
+
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, TryStreamExt};
+use gardener_api::extensions::{MachineDeployment, Worker, WorkerPool};
+use gardener_api::{Version, checksum, labels, names};
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
+use kube::{Api, Client, ResourceExt};
+use os_gardenlinux::extension::{self, Actuator, Error};
+use serde_json::{Value, json};
+
+/// The label that marks a Node as simulated. Its value is the Worker's namespace.
+pub(super) const SIMULATED_LABEL: &str = "sandbox.espalier.dev/simulated-for";
+/// The annotation that stands in for a node's user data, and names its pool's secret.
+pub(super) const SECRET_ANNOTATION: &str = "sandbox.espalier.dev/config-secret";
+
+pub(super) async fn run(seed: Client, shoot: Client, nodes_per_pool: Option<u16>) {
+    extension::serve(seed, None, Machines { nodes: Api::all(shoot), nodes_per_pool }).await;
+}
+
+struct Machines {
+    nodes: Api<Node>,
+    nodes_per_pool: Option<u16>,
+}
+
+impl Actuator for Machines {
+    type Object = Worker;
+
+    const FINALIZER: &str = "sandbox.espalier.dev/machines";
+
+    fn serves(&self, _: &str) -> bool {
+        true
+    }
+
+    async fn reconcile(&self, worker: &Worker) -> Result<Value, Error> {
+        let namespace = worker.namespace().unwrap_or_default();
+        let (mut wanted, mut deployments) = (Vec::new(), Vec::new());
+        for pool in &worker.spec.pools {
+            for index in 0..self.nodes_per_pool.map_or(pool.minimum, i32::from) {
+                wanted.push(node(&namespace, pool, index)?);
+            }
+            let name = format!("{namespace}-{}", pool.name);
+            deployments.push(MachineDeployment {
+                name,
+                minimum: pool.minimum,
+                maximum: pool.maximum,
+            });
+        }
+        self.converge(&namespace, wanted).await?;
+        Ok(json!({"machineDeployments": deployments, "machineDeploymentsLastUpdateTime": now()}))
+    }
+
+    async fn delete(&self, worker: &Worker) -> Result<(), Error> {
+        self.converge(&worker.namespace().unwrap_or_default(), Vec::new()).await
+    }
+}
+
+impl Machines {
+    async fn converge(&self, namespace: &str, wanted: Vec<Node>) -> Result<(), Error> {
+        let ours = ListParams::default().labels(&format!("{SIMULATED_LABEL}={namespace}"));
+        let live = self.nodes.list(&ours).await?.into_iter();
+        let mut live: BTreeMap<_, _> = live.map(|node| (node.name_any(), node)).collect();
+        let pairs = wanted.into_iter().map(|node| (live.remove(&node.name_any()), node));
+        let updates: Vec<_> = pairs.map(|(live, wanted)| self.put(live, wanted)).collect();
+        futures::stream::iter(updates).buffer_unordered(8).try_collect::<()>().await?;
+        for surplus in live.keys() {
+            self.nodes.delete_opt(surplus, &DeleteParams::default()).await?;
+        }
+        Ok(())
+    }
+
+    async fn put(&self, live: Option<Node>, wanted: Node) -> Result<(), Error> {
+        let live = match live {
+            Some(live) => live,
+            None => self.nodes.create(&PostParams::default(), &wanted).await?,
+        };
+        // The server taints a new Node as not ready, and no controller here would undo that.
+        let taints = |node: &Node| node.spec.as_ref().and_then(|spec| spec.taints.clone());
+        if live.labels() != wanted.labels() || taints(&live) != taints(&wanted) {
+            let removed = live.labels().keys().map(|key| (key, None));
+            let labels: BTreeMap<_, _> = removed
+                .chain(wanted.labels().iter().map(|(key, value)| (key, Some(value))))
+                .collect();
+            let patch =
+                json!({"metadata": {"labels": labels}, "spec": {"taints": taints(&wanted)}});
+            self.nodes
+                .patch(&live.name_any(), &PatchParams::default(), &Patch::Merge(patch))
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+/// A node's name follows its pool's key, so that a new key replaces the node.
+fn node(namespace: &str, pool: &WorkerPool, index: i32) -> Result<Node, Error> {
+    let refuse = |cause: &dyn std::fmt::Display| {
+        Error::Configuration(format!("pool {:?}: {cause}", pool.name))
+    };
+    if pool.user_data.as_ref().is_none_or(|script| script.0.is_empty()) {
+        return Err(refuse(&"its machines cannot boot without userData"));
+    }
+    let version = pool.kubernetes_version.as_deref().unwrap_or_default();
+    let parsed: Version = version.parse().map_err(|error| refuse(&error))?;
+    let cri = pool.labels.get(labels::CRI_NAME).map(String::as_str);
+    let key = names::pool_key(names::DOWNLOADER_KEY_PREFIX, &pool.name, parsed, cri);
+    let name =
+        format!("{}-{:.5}-{index}", pool.name, checksum::sha256(format!("{namespace}/{key}")));
+
+    let mut node_labels = pool.labels.clone();
+    node_labels.extend([
+        ("kubernetes.io/hostname".into(), name.clone()),
+        (labels::KUBERNETES_VERSION.into(), version.into()),
+        (SIMULATED_LABEL.into(), namespace.into()),
+    ]);
+    let mut annotations = pool.annotations.clone();
+    annotations.insert(SECRET_ANNOTATION.into(), key);
+    serde_json::from_value(json!({
+        "metadata": {"name": name, "labels": node_labels, "annotations": annotations},
+        "spec": {"taints": Some(&pool.taints).filter(|taints| !taints.is_empty())},
+        "status": {
+            "nodeInfo": {"kubeletVersion": format!("v{version}"), "osImage": "simulated"},
+            "conditions": [{
+                "type": "Ready", "status": "True", "reason": "Simulated",
+                "lastHeartbeatTime": now(), "lastTransitionTime": now(),
+            }],
+        },
+    }))
+    .map_err(|error| refuse(&error))
+}
+
+fn now() -> Time {
+    Time(jiff::Timestamp::now())
+}

@@ -1,0 +1,139 @@
+//! A throwaway Gardener landscape: a real seed and shoot API server, and botanist's counterparts.
+
+mod crds;
+mod machines;
+mod nodes;
+mod prepare;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use sandbox::{Cluster, Sandbox};
+use tokio::task::JoinSet;
+
+pub use self::prepare::Tenant;
+use crate::exit;
+
+/// The user that botanist acts as. Each counterpart has its own too, for the audit log to tell.
+pub const BOTANIST: &str = "botanist";
+
+/// What a sandbox runs.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Sandbox")]
+#[group(id = "landscape")]
+pub struct Options {
+    /// Counterparts to leave out, so that others can take their place
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
+    pub without: Vec<Counterpart>,
+    /// A folder of CRDs to install in place of ours
+    #[arg(long, value_name = "DIR")]
+    pub crds: Option<PathBuf>,
+    /// How many nodes to simulate in each pool [default: the pool's minimum]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=5000))]
+    pub nodes: Option<u16>,
+}
+
+/// A controller that answers botanist's objects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Counterpart {
+    /// Applies ManagedResources to the shoot
+    ResourceManager,
+    /// Answers OperatingSystemConfigs
+    OsGardenlinux,
+    /// Answers the Worker with simulated nodes
+    Machines,
+}
+
+impl Counterpart {
+    /// Every counterpart.
+    pub const ALL: [Self; 3] = [Self::ResourceManager, Self::OsGardenlinux, Self::Machines];
+
+    /// The user that it acts as, in both clusters.
+    pub fn user(self) -> &'static str {
+        match self {
+            Self::ResourceManager => "resource-manager",
+            Self::OsGardenlinux => "os-gardenlinux",
+            Self::Machines => "machines",
+        }
+    }
+}
+
+/// A landscape with its counterparts. Dropping it stops everything.
+pub(crate) struct Running {
+    _counterparts: JoinSet<()>,
+    pub(crate) landscape: Landscape,
+}
+
+/// Starts a landscape that is ready to reconcile `tenants`.
+pub(crate) async fn start(options: &Options, tenants: &[Tenant]) -> exit::Result<Running> {
+    let crds = crds::load(options.crds.as_deref()).map_err(exit::Error::usage)?;
+    let simulated = !options.without.contains(&Counterpart::Machines);
+    let machines = if simulated { "; machines are simulated" } else { "" };
+    exit::say(format_args!("starting a sandbox: a real etcd and two kube-apiservers{machines}"));
+    let start = async {
+        let landscape = Landscape::with_crds(crds).await?;
+        landscape.prepare(tenants).await?;
+        anyhow::Ok(Running { _counterparts: landscape.serve(options)?, landscape })
+    };
+    start.await.context("cannot start the sandbox").map_err(exit::Error::failed)
+}
+
+/// The two control planes. They belong to no runtime, so tests can share them.
+#[derive(Debug)]
+pub struct Landscape {
+    sandbox: Sandbox,
+    keys: prepare::Keys,
+}
+
+impl Landscape {
+    /// Starts the servers, with our CRDs or those in a folder.
+    pub async fn start(crds: Option<&Path>) -> Result<Self> {
+        Self::with_crds(crds::load(crds)?).await
+    }
+
+    async fn with_crds(crds: Vec<CustomResourceDefinition>) -> Result<Self> {
+        let users = Counterpart::ALL.map(Counterpart::user).into_iter().chain([BOTANIST]);
+        // Gardener's own resource manager asks for tokens with this audience.
+        let clusters = Sandbox::builder().cluster("seed").cluster("shoot").audience("gardener");
+        let builder = users.fold(clusters, |builder, name| builder.user(name, ["system:masters"]));
+        let landscape = Self { sandbox: builder.start().await?, keys: prepare::Keys::generate()? };
+        landscape.seed().install_crds(crds).await?;
+        Ok(landscape)
+    }
+
+    /// The seed, which also serves Shoots and CloudProfiles.
+    pub fn seed(&self) -> &Cluster {
+        self.sandbox.first()
+    }
+
+    /// The one API server that all shoots share.
+    pub fn shoot(&self) -> &Cluster {
+        self.sandbox.cluster("shoot").unwrap_or_else(|_| unreachable!("it was started by name"))
+    }
+
+    /// Runs the counterparts on the current runtime, until the result is dropped.
+    pub fn serve(&self, options: &Options) -> Result<JoinSet<()>> {
+        let mut tasks = JoinSet::new();
+        for counterpart in Counterpart::ALL.into_iter().filter(|c| !options.without.contains(c)) {
+            let seed = self.seed().user(counterpart.user())?.client()?;
+            let shoot_user = self.shoot().user(counterpart.user())?;
+            let shoot = shoot_user.client()?;
+            match counterpart {
+                Counterpart::ResourceManager => {
+                    tasks.spawn(resource_manager::run(seed, shoot, <_>::default()));
+                }
+                Counterpart::OsGardenlinux => {
+                    let mut options = os_gardenlinux::Options::default();
+                    options.extra_types.push("local".into());
+                    tasks.spawn(os_gardenlinux::run(seed, options));
+                }
+                Counterpart::Machines => {
+                    tasks.spawn(machines::run(seed, shoot.clone(), options.nodes));
+                    tasks.spawn(nodes::run(shoot, shoot_user.config()?));
+                }
+            }
+        }
+        Ok(tasks)
+    }
+}

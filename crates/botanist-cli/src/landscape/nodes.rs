@@ -1,0 +1,138 @@
+//! Simulated nodes. They fetch their script with a node's credentials, but do not run it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use futures::StreamExt;
+use gardener_api::names::{DOWNLOADER, KUBE_SYSTEM, SCRIPT_KEY};
+use gardener_api::resources::token;
+use gardener_api::{checksum, labels};
+use k8s_openapi::api::core::v1::{Node, Secret};
+use kube::api::{DeleteParams, Patch, PatchParams};
+use kube::core::PartialObjectMeta;
+use kube::runtime::controller::{self, Action, Controller};
+use kube::runtime::reflector::{ObjectRef, Store};
+use kube::runtime::{WatchStreamExt, reflector, watcher};
+use kube::{Api, Client, Config, ResourceExt};
+use os_gardenlinux::extension::Error;
+use serde_json::json;
+
+use super::machines::{SECRET_ANNOTATION, SIMULATED_LABEL};
+
+const RETRY_PERIOD: Duration = Duration::from_millis(200);
+
+type NodeMeta = PartialObjectMeta<Node>;
+
+/// `admin` does what kubelets and the machine controller would; `config` only says where to connect.
+pub(super) async fn run(admin: Client, config: Config) {
+    // This watch stands in for the timer on which a real node asks for its secret.
+    let (pool_secrets, writer) = reflector::store();
+    let of_pools = watcher::Config::default().labels(labels::POOL);
+    let changes = watcher(Api::namespaced(admin.clone(), KUBE_SYSTEM), of_pools);
+    let simulated = watcher::Config::default().labels(SIMULATED_LABEL);
+    let controller = Controller::new(Api::<NodeMeta>::all(admin.clone()), simulated);
+    let all_nodes = controller.store();
+    let readers = move |secret: PartialObjectMeta<Secret>| {
+        let nodes = all_nodes.state().into_iter();
+        let nodes = nodes.filter(|node| secret_of(node) == secret.metadata.name.as_deref());
+        nodes.map(|node| ObjectRef::from_obj(&*node)).collect::<Vec<_>>()
+    };
+    let nodes = Nodes { admin, config, pool_secrets, credentials: Mutex::default() };
+    controller
+        .watches_stream(changes.reflect(writer).applied_objects(), readers)
+        .with_config(controller::Config::default().concurrency(16))
+        .run(async |node, nodes| nodes.follow(&node).await, retry, Arc::new(nodes))
+        .for_each(async |_| ())
+        .await;
+}
+
+fn retry(node: Arc<NodeMeta>, error: &Error, _: Arc<Nodes>) -> Action {
+    tracing::debug!(node = node.name_any(), %error, "a simulated node cannot fetch its script yet");
+    Action::requeue(RETRY_PERIOD)
+}
+
+fn secret_of(node: &NodeMeta) -> Option<&str> {
+    node.annotations().get(SECRET_ANNOTATION).map(String::as_str)
+}
+
+struct Nodes {
+    admin: Client,
+    config: Config,
+    pool_secrets: Store<PartialObjectMeta<Secret>>,
+    /// The token that each node has on its simulated disk.
+    credentials: Mutex<HashMap<String, String>>,
+}
+
+impl Nodes {
+    async fn follow(&self, node: &NodeMeta) -> Result<Action, Error> {
+        let secret_name = secret_of(node).unwrap_or_default();
+        let Some(announced) =
+            self.pool_secrets.get(&ObjectRef::new(secret_name).within(KUBE_SYSTEM))
+        else {
+            // A relist announces secrets before the store has them, so look again.
+            return Ok(Action::requeue(5 * RETRY_PERIOD));
+        };
+        let wanted = announced.annotations().get(labels::SCRIPT_CHECKSUM);
+        if wanted != node.annotations().get(labels::NODE_CHECKSUM) {
+            let secret = self.download(node, secret_name).await?;
+            text(&secret, SCRIPT_KEY)?;
+            let checksum = secret.annotations().get(labels::SCRIPT_CHECKSUM);
+            let patch = json!({"metadata": {"annotations": {labels::NODE_CHECKSUM: checksum}}});
+            let nodes = Api::<NodeMeta>::all(self.admin.clone());
+            nodes.patch(&node.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
+        }
+        Ok(Action::requeue(25 * RETRY_PERIOD))
+    }
+
+    async fn download(&self, node: &NodeMeta, secret_name: &str) -> Result<Secret, Error> {
+        let credentials = || self.credentials.lock().unwrap_or_else(PoisonError::into_inner);
+        let stored = credentials().remove(&node.name_any());
+        let token = match stored {
+            Some(token) => token,
+            None => self.bootstrap(node).await?,
+        };
+        let secret = self.secrets_as(&token)?.get(secret_name).await?;
+        credentials().insert(node.name_any(), token);
+        Ok(secret)
+    }
+
+    /// Trades a bootstrap token of the node's own for the downloader's ServiceAccount token.
+    async fn bootstrap(&self, node: &NodeMeta) -> Result<String, Error> {
+        // The UID is random, and the same in every attempt.
+        let random = checksum::sha256(node.uid().unwrap_or_default());
+        let (id, password) = (&random[..6], &random[6..22]);
+        let name = format!("bootstrap-token-{id}");
+        let secret = json!({
+            "apiVersion": "v1", "kind": "Secret", "type": "bootstrap.kubernetes.io/token",
+            "stringData": {
+                "token-id": id, "token-secret": password, "usage-bootstrap-authentication": "true",
+            },
+        });
+        let secrets = Api::<Secret>::namespaced(self.admin.clone(), KUBE_SYSTEM);
+        secrets.patch(&name, &PatchParams::apply("machines"), &Patch::Apply(secret)).await?;
+        let as_node = self.secrets_as(&format!("{id}.{password}"))?;
+        let mut answer = as_node.get(DOWNLOADER).await;
+        // The API server takes a moment to learn of a new token.
+        for pause in (0..7).map(|attempt| Duration::from_millis(10 << attempt)) {
+            if matches!(&answer, Err(kube::Error::Api(status)) if status.code == 401) {
+                tokio::time::sleep(pause).await;
+                answer = as_node.get(DOWNLOADER).await;
+            }
+        }
+        secrets.delete_opt(&name, &DeleteParams::default()).await?;
+        text(&answer?, token::DATA_KEY)
+    }
+
+    fn secrets_as(&self, token: &str) -> Result<Api<Secret>, Error> {
+        let mut config = self.config.clone();
+        config.auth_info.token = Some(token.into());
+        Ok(Api::namespaced(Client::try_from(config)?, KUBE_SYSTEM))
+    }
+}
+
+fn text(secret: &Secret, key: &str) -> Result<String, Error> {
+    let value = secret.data.as_ref().and_then(|data| data.get(key)).filter(|v| !v.0.is_empty());
+    let text = value.map(|value| String::from_utf8_lossy(&value.0).into_owned());
+    text.ok_or_else(|| Error::Missing(format!("secret {} has no {key}", secret.name_any())))
+}

@@ -1,0 +1,154 @@
+//! Makes what the rest of Gardener would have made for a shoot before its nodes are configured.
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Debug};
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::{StreamExt, TryStreamExt};
+use gardener_api::names::{DOWNLOADER, KUBE_SYSTEM, secrets};
+use gardener_api::{checksum, labels, names};
+use k8s_openapi::api::core::v1::{Namespace, Secret};
+use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client, Resource};
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair};
+use sandbox::User;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::{BOTANIST, Landscape};
+use crate::exit;
+
+const PODS: &str = "100.96.0.0/11,fd00:10:1::/56";
+const SERVICES: &str = "100.64.0.0/13,fd00:10:2::/112";
+
+/// The namespaces of one shoot.
+#[derive(Clone, Debug)]
+pub struct Tenant {
+    /// Where its Shoot object lives.
+    pub namespace: String,
+    /// Where its extension objects and secrets live.
+    pub seed_namespace: String,
+}
+
+/// All shoots of a landscape share these, as they share an API server.
+pub(super) struct Keys {
+    kubelet_ca: String,
+    ssh_public: String,
+    ssh_private: String,
+}
+
+impl Keys {
+    pub(super) fn generate() -> Result<Self> {
+        let mut ca = CertificateParams::default();
+        ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        ca.distinguished_name.push(DnType::CommonName, "kubelet");
+        let ssh = KeyPair::generate_for(&rcgen::PKCS_ED25519)?;
+        // OpenSSH's format: the algorithm and the key, each after its length.
+        let public = [b"\0\0\0\x0bssh-ed25519\0\0\0\x20", ssh.public_key_raw()].concat();
+        Ok(Self {
+            kubelet_ca: ca.self_signed(&KeyPair::generate()?)?.pem(),
+            ssh_public: format!("ssh-ed25519 {}", BASE64_STANDARD.encode(public)),
+            ssh_private: ssh.serialize_pem(),
+        })
+    }
+}
+
+impl Debug for Keys {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Keys").finish_non_exhaustive()
+    }
+}
+
+impl Landscape {
+    /// Makes each shoot's namespaces, CA bundles, SSH key and kubeconfig secrets.
+    pub async fn prepare(&self, tenants: &[Tenant]) -> Result<()> {
+        let seed = self.seed().client()?;
+        for namespace in tenants.iter().map(|tenant| &tenant.namespace).collect::<BTreeSet<_>>() {
+            self.seed().create_namespace(namespace).await?;
+        }
+        let each = tenants.iter().map(|tenant| self.prepare_one(&seed, &tenant.seed_namespace));
+        futures::stream::iter(each.collect::<Vec<_>>())
+            .buffer_unordered(8)
+            .try_collect::<()>()
+            .await?;
+        if tenants.len() > 1 {
+            exit::say(
+                "warning: the shoots share one API server, so pools of the same name share a \
+                 secret, and any node may read any secret in kube-system",
+            );
+            self.let_nodes_read_all_pools().await?;
+        }
+        Ok(())
+    }
+
+    /// Stores `user`'s kubeconfig where the controller looks for a shoot's.
+    pub async fn store_kubeconfig(&self, seed_namespace: &str, user: &User) -> Result<()> {
+        self.put_kubeconfigs(&Api::namespaced(self.seed().client()?, seed_namespace), user).await
+    }
+
+    async fn prepare_one(&self, seed: &Client, namespace: &str) -> Result<()> {
+        let notes = json!({"metadata": {"annotations": {
+            labels::sandbox::API_SERVER_URL: self.shoot().url(),
+            labels::sandbox::PODS: PODS,
+            labels::sandbox::SERVICES: SERVICES,
+        }}});
+        apply(&Api::<Namespace>::all(seed.clone()), namespace, notes).await?;
+        let api = Api::namespaced(seed.clone(), namespace);
+        let bundles = [
+            (secrets::CA_BUNDLE, self.shoot().ca_pem()),
+            (secrets::KUBELET_CA_BUNDLE, &self.keys.kubelet_ca),
+        ];
+        for (name, pem) in bundles {
+            put_secret(&api, name, json!({secrets::BUNDLE_KEY: pem})).await?;
+        }
+        let Keys { ssh_public, ssh_private, .. } = &self.keys;
+        let ssh = json!({secrets::SSH_PUBLIC_KEY: ssh_public, "id_rsa": ssh_private});
+        put_secret(&api, secrets::SSH_KEYPAIR, ssh).await?;
+        self.put_kubeconfigs(&api, self.shoot().user(BOTANIST)?).await
+    }
+
+    async fn put_kubeconfigs(&self, api: &Api<Secret>, user: &User) -> Result<()> {
+        for name in [secrets::KUBECONFIG, secrets::INTERNAL_KUBECONFIG] {
+            put_secret(api, name, json!({secrets::KUBECONFIG_KEY: user.kubeconfig()})).await?;
+        }
+        Ok(())
+    }
+
+    /// Each shoot's Role names only its own pools, and here they all overwrite the same Role.
+    async fn let_nodes_read_all_pools(&self) -> Result<()> {
+        let (shoot, name) = (self.shoot().client()?, "sandbox-shared-by-shoots");
+        let role =
+            json!({"rules": [{"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]}]});
+        apply(&Api::<Role>::namespaced(shoot.clone(), KUBE_SYSTEM), name, role).await?;
+        let binding = json!({
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name},
+            "subjects": [{"kind": "ServiceAccount", "namespace": KUBE_SYSTEM, "name": DOWNLOADER}],
+        });
+        apply(&Api::<RoleBinding>::namespaced(shoot, KUBE_SYSTEM), name, binding).await
+    }
+}
+
+/// Writes a secret as gardenlet would: found by its labels, since its name has a suffix.
+async fn put_secret(api: &Api<Secret>, logical_name: &str, data: Value) -> Result<()> {
+    let mut marks = json!({labels::secrets::NAME: logical_name, labels::secrets::ROTATED_AT: ""});
+    for (key, value) in labels::secrets::MANAGED {
+        marks[key] = value.into();
+    }
+    if let Some(ca) = logical_name.strip_suffix("-bundle") {
+        marks[labels::secrets::BUNDLE_FOR] = ca.into();
+    }
+    let name = names::unique(logical_name, &checksum::sha256(logical_name));
+    apply(api, &name, json!({"metadata": {"labels": marks}, "stringData": data})).await
+}
+
+async fn apply<K>(api: &Api<K>, name: &str, mut object: Value) -> Result<()>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+{
+    object["apiVersion"] = K::api_version(&()).into();
+    object["kind"] = K::kind(&()).into();
+    api.patch(name, &PatchParams::apply("landscape").force(), &Patch::Apply(object)).await?;
+    Ok(())
+}
