@@ -3,6 +3,7 @@
 pub mod checksum;
 pub mod crds;
 pub mod extensions;
+pub mod garden;
 pub mod labels;
 pub mod names;
 pub mod resources;

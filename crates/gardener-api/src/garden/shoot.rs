@@ -1,0 +1,281 @@
+//! The Shoot. Empty text stands for a field that is not set.
+
+#![allow(missing_docs, reason = "the fields are those of Gardener's API reference")]
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::findings::quoted;
+use super::kubelet::Kubelet;
+use super::manifest::Metadata;
+use super::syntax;
+use crate::extensions::{DataVolume, MachineControllerManager, Volume};
+use crate::{Version, labels};
+
+/// Declares structs that decode from, and encode to, Gardener's JSON.
+macro_rules! api_structs {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        #[non_exhaustive]
+        $item
+    )*};
+}
+pub(super) use api_structs;
+
+api_structs! {
+    /// A cluster that Gardener runs.
+    pub struct Shoot {
+        pub metadata: Metadata,
+        pub spec: ShootSpec,
+        pub status: ShootStatus,
+    }
+
+    pub struct ShootSpec {
+        pub cloud_profile: ProfileReference,
+        pub cloud_profile_name: String,
+        pub hibernation: Switch,
+        pub kubernetes: Kubernetes,
+        pub networking: Networking,
+        pub provider: Provider,
+        pub purpose: String,
+        pub region: String,
+        pub seed_name: String,
+        pub system_components: SystemComponents,
+    }
+
+    pub struct ProfileReference {
+        pub kind: String,
+        pub name: String,
+    }
+
+    /// A feature that can be turned on or off.
+    pub struct Switch {
+        pub enabled: Option<bool>,
+    }
+
+    pub struct Kubernetes {
+        pub version: String,
+        pub kubelet: Kubelet,
+        pub kube_proxy: KubeProxy,
+    }
+
+    pub struct KubeProxy {
+        pub mode: String,
+    }
+
+    pub struct Networking {
+        #[serde(rename = "type")]
+        pub type_: String,
+        pub ip_families: Vec<String>,
+        pub nodes: String,
+        pub pods: String,
+        pub services: String,
+    }
+
+    pub struct SystemComponents {
+        #[serde(rename = "nodeLocalDNS")]
+        pub node_local_dns: Switch,
+    }
+
+    pub struct Provider {
+        #[serde(rename = "type")]
+        pub type_: String,
+        pub workers: Vec<Pool>,
+        pub workers_settings: WorkersSettings,
+    }
+
+    pub struct WorkersSettings {
+        pub ssh_access: Switch,
+    }
+
+    /// A pool of like machines: one entry of `spec.provider.workers`.
+    pub struct Pool {
+        pub name: String,
+        pub annotations: BTreeMap<String, String>,
+        pub ca_bundle: String,
+        pub cri: Cri,
+        pub data_volumes: Vec<DataVolume>,
+        pub kubelet_data_volume_name: Option<String>,
+        pub kubernetes: PoolKubernetes,
+        pub labels: BTreeMap<String, String>,
+        pub machine: Machine,
+        pub machine_controller_manager: Option<MachineControllerManager>,
+        /// A number or a percentage.
+        pub max_surge: Value,
+        /// A number or a percentage.
+        pub max_unavailable: Value,
+        pub maximum: i32,
+        pub minimum: i32,
+        pub provider_config: Option<Value>,
+        pub sysctls: BTreeMap<String, String>,
+        pub system_components: PoolSystemComponents,
+        pub taints: Vec<Taint>,
+        pub volume: Option<Volume>,
+        pub zones: Vec<String>,
+    }
+
+    pub struct Cri {
+        pub name: String,
+        pub container_runtimes: Vec<ContainerRuntime>,
+    }
+
+    pub struct ContainerRuntime {
+        #[serde(rename = "type")]
+        pub type_: String,
+    }
+
+    pub struct PoolKubernetes {
+        pub version: String,
+        pub kubelet: Option<Kubelet>,
+    }
+
+    pub struct Machine {
+        #[serde(rename = "type")]
+        pub type_: String,
+        pub architecture: String,
+        pub image: Image,
+    }
+
+    pub struct Image {
+        pub name: String,
+        pub version: String,
+        pub provider_config: Option<Value>,
+    }
+
+    pub struct PoolSystemComponents {
+        pub allow: Option<bool>,
+    }
+
+    pub struct Taint {
+        pub key: String,
+        pub value: Option<String>,
+        pub effect: String,
+    }
+
+    pub struct ShootStatus {
+        pub advertised_addresses: Vec<AdvertisedAddress>,
+        /// When the shoot's credentials were rotated. Providers replace machines if it changes.
+        pub credentials: Value,
+        #[serde(rename = "technicalID")]
+        pub technical_id: String,
+    }
+
+    pub struct AdvertisedAddress {
+        pub name: String,
+        pub url: String,
+    }
+}
+
+/// The name of the default container runtime.
+pub const CONTAINERD: &str = "containerd";
+
+impl Shoot {
+    pub(super) const LONGEST_DELAY: u64 = 1800;
+
+    /// The name of its CloudProfile, whichever way it is given.
+    pub fn profile_name(&self) -> &str {
+        or(&self.spec.cloud_profile.name, &self.spec.cloud_profile_name)
+    }
+
+    pub fn pools(&self) -> &[Pool] {
+        &self.spec.provider.workers
+    }
+
+    pub fn is_hibernated(&self) -> bool {
+        self.spec.hibernation.enabled == Some(true)
+    }
+
+    pub fn has_ssh_access(&self) -> bool {
+        let allowed = self.spec.provider.workers_settings.ssh_access.enabled != Some(false);
+        allowed && !self.pools().is_empty()
+    }
+
+    pub fn has_node_local_dns(&self) -> bool {
+        self.spec.system_components.node_local_dns.enabled == Some(true)
+    }
+
+    pub(super) fn is_ipv6(&self) -> bool {
+        self.spec.networking.ip_families.first().is_some_and(|family| family == "IPv6")
+    }
+
+    /// The control plane's Kubernetes version. Zero until the Shoot is admitted.
+    pub fn version(&self) -> Version {
+        self.spec.kubernetes.version.parse().unwrap_or_default()
+    }
+
+    /// A pool's Kubernetes version as it was written: its own, or else the Shoot's.
+    pub fn pool_version<'a>(&'a self, pool: &'a Pool) -> &'a str {
+        or(&pool.kubernetes.version, &self.spec.kubernetes.version)
+    }
+
+    /// A pool's kubelet settings. Its own replace the Shoot's entirely.
+    pub fn pool_kubelet<'a>(&'a self, pool: &'a Pool) -> &'a Kubelet {
+        pool.kubernetes.kubelet.as_ref().unwrap_or(&self.spec.kubernetes.kubelet)
+    }
+
+    /// Over how long the nodes spread a change of their configuration.
+    pub fn max_delay(&self) -> Duration {
+        let given = self.metadata.annotations.get(labels::MAX_DELAY).and_then(|s| s.parse().ok());
+        Duration::from_secs(given.filter(|seconds| *seconds <= Self::LONGEST_DELAY).unwrap_or(300))
+    }
+
+    /// The address at which pods resolve names.
+    pub fn cluster_dns(&self) -> Result<IpAddr, String> {
+        if self.has_node_local_dns() && self.spec.kubernetes.kube_proxy.mode == "IPVS" {
+            return Ok(IpAddr::from([169, 254, 20, 10]));
+        }
+        dns_service_address(&self.spec.networking.services)
+    }
+
+    /// The labels that every Node of a pool gets.
+    pub fn node_labels(&self, pool: &Pool) -> BTreeMap<String, String> {
+        let local_dns = self.has_node_local_dns().to_string();
+        let mut all = pool.labels.clone();
+        let mut set = |key: &str, value: &str| all.insert(key.to_owned(), value.to_owned());
+        set("node.kubernetes.io/role", "node");
+        set("kubernetes.io/arch", &pool.machine.architecture);
+        set("networking.gardener.cloud/node-local-dns-enabled", &local_dns);
+        set(labels::POOL, &pool.name);
+        set("worker.garden.sapcloud.io/group", &pool.name);
+        set(labels::CRI_NAME, &pool.cri.name);
+        if pool.system_components.allow != Some(false) {
+            set("worker.gardener.cloud/system-components", "true");
+        }
+        for runtime in &pool.cri.container_runtimes {
+            set(&format!("containerruntime.worker.gardener.cloud/{}", runtime.type_), "true");
+        }
+        all
+    }
+}
+
+impl Pool {
+    /// The data volume that holds `/var/lib`, if there is one.
+    pub fn kubelet_volume(&self) -> Option<&DataVolume> {
+        let name = self.kubelet_data_volume_name.as_ref()?;
+        self.data_volumes.iter().find(|volume| volume.name == *name)
+    }
+}
+
+/// The tenth address of a service network, which is the cluster's DNS service.
+pub fn dns_service_address(services: &str) -> Result<IpAddr, String> {
+    let network = syntax::network(services)?;
+    let address = match network {
+        IpNet::V4(network) => IpAddr::V4((network.network().to_bits() | 10).into()),
+        IpNet::V6(network) => IpAddr::V6((network.network().to_bits() | 10).into()),
+    };
+    // Four host bits are the fewest that reach ten, and they keep it off the broadcast address.
+    if network.max_prefix_len() - network.prefix_len() < 4 {
+        return Err(format!("{} is too small to hold the DNS service's address", quoted(services)));
+    }
+    Ok(address)
+}
+
+pub(super) fn or<'a>(text: &'a str, fallback: &'a str) -> &'a str {
+    if text.is_empty() { fallback } else { text }
+}
