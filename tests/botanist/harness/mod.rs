@@ -1,0 +1,173 @@
+//! What the tests stand on. They take turns on one landscape, which is wiped in between.
+
+#![allow(dead_code, unused_imports, reason = "the benchmarks share this, and use other parts")]
+
+mod files;
+mod objects;
+mod process;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use botanist_cli::landscape::{BOTANIST, Counterpart, Landscape, Options};
+use kube::Client;
+use sandbox::AuditEvent;
+use tempfile::TempDir;
+use tokio::sync::{Mutex, MutexGuard};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+pub(crate) use self::files::{Files, repository, shared};
+pub(crate) use self::objects::{Snapshot, create, patch};
+pub(crate) use self::process::{Ended, Process, botanist};
+
+/// Long enough for a loaded machine. No passing test waits for it.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+
+type Shared = Option<Arc<Landscape>>;
+static SHARED: Mutex<Shared> = Mutex::const_new(None);
+
+/// Empty clusters with running counterparts, for one test alone.
+pub(crate) struct Stage {
+    counterparts: JoinSet<()>,
+    pub(crate) landscape: Arc<Landscape>,
+    /// The seed's administrator.
+    pub(crate) seed: Client,
+    /// The shoot's administrator.
+    pub(crate) shoot: Client,
+    dir: TempDir,
+    _turn: MutexGuard<'static, Shared>,
+}
+
+impl Stage {
+    pub(crate) async fn new() -> Self {
+        Self::without(&[]).await
+    }
+
+    pub(crate) async fn without(absent: &[Counterpart]) -> Self {
+        let mut turn = SHARED.lock().await;
+        if turn.is_none() {
+            *turn = Some(Arc::new(Landscape::start(None).await.unwrap()));
+        }
+        Self::on(turn.clone().unwrap(), absent, turn).await
+    }
+
+    /// Servers of its own, for a test that restarts them or needs other CRDs. This takes seconds.
+    pub(crate) async fn private(crds: Option<&Path>) -> Self {
+        let turn = SHARED.lock().await;
+        Self::on(Arc::new(Landscape::start(crds).await.unwrap()), &[], turn).await
+    }
+
+    async fn on(
+        landscape: Arc<Landscape>,
+        absent: &[Counterpart],
+        turn: MutexGuard<'static, Shared>,
+    ) -> Self {
+        let mut stage = Self {
+            counterparts: JoinSet::new(),
+            seed: landscape.seed().client().unwrap(),
+            shoot: landscape.shoot().client().unwrap(),
+            landscape,
+            dir: tempfile::tempdir().unwrap(),
+            _turn: turn,
+        };
+        for cluster in [stage.landscape.seed(), stage.landscape.shoot()] {
+            let path = stage.path(&format!("{}.kubeconfig", cluster.name()));
+            cluster.user(BOTANIST).unwrap().write_kubeconfig(path).unwrap();
+        }
+        stage.wipe().await;
+        stage.serve_without(absent).await;
+        stage
+    }
+
+    /// Stops the counterparts, and starts all but the `absent` again.
+    pub(crate) async fn serve_without(&mut self, absent: &[Counterpart]) {
+        self.counterparts.shutdown().await;
+        let options = Options { without: absent.to_vec(), ..Options::default() };
+        self.counterparts = self.landscape.serve(&options).unwrap();
+    }
+
+    /// Stops the counterparts, and deletes everything from both clusters.
+    pub(crate) async fn wipe(&mut self) {
+        self.counterparts.shutdown().await;
+        objects::wipe(&self.seed, &self.shoot).await;
+    }
+
+    /// A path in this test's own folder, which has `seed.kubeconfig` and `shoot.kubeconfig`.
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    /// The example in `flows/shoot`, with its seed namespace prepared.
+    pub(crate) async fn example(&self) -> Files {
+        self.prepare(Files::example()).await
+    }
+
+    pub(crate) async fn prepare(&self, files: Files) -> Files {
+        self.landscape.prepare(&[files.tenant()]).await.unwrap();
+        files
+    }
+
+    /// Runs `botanist reconcile --json` on these clusters, to its end.
+    pub(crate) async fn reconcile(&self, files: &Files, args: &[&str]) -> Ended {
+        self.start_reconcile(files, args).end().await
+    }
+
+    pub(crate) fn start_reconcile(&self, files: &Files, args: &[&str]) -> Process {
+        files.write(&self.path("manifests.yaml"));
+        let clusters = ["--seed-kubeconfig=seed.kubeconfig", "--shoot-kubeconfig=shoot.kubeconfig"];
+        self.start(
+            &[&["reconcile", "--json", "-f", "manifests.yaml"], &clusters[..], args].concat(),
+        )
+    }
+
+    /// Starts `botanist` in this test's folder.
+    pub(crate) fn start(&self, args: &[&str]) -> Process {
+        Process::start(botanist(args).current_dir(self.dir.path()))
+    }
+
+    /// All writes that `user` has ever tried in either cluster, oldest first, other tests' too.
+    pub(crate) fn writes(&self, user: &str) -> Vec<AuditEvent> {
+        let clusters = [self.landscape.seed(), self.landscape.shoot()];
+        let requests = clusters.into_iter().flat_map(|cluster| cluster.audit(user).unwrap());
+        let mut writes: Vec<_> = requests.filter(AuditEvent::is_write).collect();
+        writes.sort_by_key(|write| write.received);
+        writes
+    }
+
+    /// The objects in both clusters, less those that an API server makes for itself.
+    pub(crate) async fn snapshot(&self) -> Snapshot {
+        objects::snapshot(&self.seed, &self.shoot).await
+    }
+}
+
+/// Polls until `probe` gives a value, and fails the test if it never does.
+pub(crate) async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(value) = probe().await {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "timed out waiting until {what}");
+        sleep(Duration::from_millis(25)).await;
+    }
+}
+
+/// Polls until the named object satisfies `holds`, and returns it.
+pub(crate) async fn until<K>(api: &kube::Api<K>, name: &str, holds: impl Fn(&K) -> bool) -> K
+where
+    K: Clone + std::fmt::Debug + serde::de::DeserializeOwned,
+{
+    let probe = async || api.get_opt(name).await.unwrap().filter(&holds);
+    eventually(&format!("{name} is as expected"), probe).await
+}
+
+/// Polls until the named object is gone.
+pub(crate) async fn until_gone<K>(api: &kube::Api<K>, name: &str)
+where
+    K: Clone + std::fmt::Debug + serde::de::DeserializeOwned,
+{
+    let probe = async || api.get_opt(name).await.unwrap().is_none().then_some(());
+    eventually(&format!("{name} is gone"), probe).await;
+}

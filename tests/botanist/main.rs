@@ -1,0 +1,8 @@
+//! End-to-end tests of the `botanist` binary and its counterparts, against real API servers.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "these are tests")]
+
+mod commands;
+mod harness;
+mod os_gardenlinux;
+mod resource_manager;

@@ -1,0 +1,257 @@
+//! The resource manager applies, prunes and reports, and hands out tokens that work.
+
+use botanist_cli::landscape::Counterpart;
+use gardener_api::extensions::OPERATION_ANNOTATION;
+use gardener_api::resources::{self, APPLIED, HEALTHY, ManagedResource, PROGRESSING, token};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret, ServiceAccount};
+use kube::api::Patch;
+use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
+
+use crate::harness::{Stage, create, patch, until, until_gone};
+
+struct Scene {
+    stage: Stage,
+    resources: Api<ManagedResource>,
+    secrets: Api<Secret>,
+    maps: Api<ConfigMap>,
+}
+
+impl Scene {
+    async fn without(absent: &[Counterpart]) -> Self {
+        let stage = Stage::without(absent).await;
+        Self {
+            resources: Api::default_namespaced(stage.seed.clone()),
+            secrets: Api::default_namespaced(stage.seed.clone()),
+            maps: Api::default_namespaced(stage.shoot.clone()),
+            stage,
+        }
+    }
+
+    async fn new() -> Self {
+        Self::without(&[]).await
+    }
+
+    /// Creates a ManagedResource and its secret, both called `name`.
+    async fn manage(&self, name: &str, data: Value, mut spec: Value) {
+        create(&self.secrets, json!({"metadata": {"name": name}, "stringData": data})).await;
+        spec["secretRefs"] = json!([{"name": name}]);
+        create(&self.resources, json!({"metadata": {"name": name}, "spec": spec})).await;
+    }
+
+    async fn replace_data(&self, name: &str, data: Value) {
+        patch(&self.secrets, name, json!({"data": null, "stringData": data})).await;
+    }
+
+    async fn reaches(&self, name: &str, type_: &str, reason: &str) -> String {
+        let has = |r: &ManagedResource| r.condition(type_).is_some_and(|c| c.reason == reason);
+        until(&self.resources, name, has).await.condition(type_).unwrap().message.clone()
+    }
+
+    /// Returns once a whole pass has run, which is when the next one has begun.
+    async fn pass(&self, name: &str) {
+        for _ in 0..2 {
+            let request = json!({"metadata": {"annotations": {OPERATION_ANNOTATION: "reconcile"}}});
+            patch(&self.resources, name, request).await;
+            until(&self.resources, name, |r| r.annotations().is_empty()).await;
+        }
+    }
+
+    async fn delete(&self, name: &str) {
+        self.resources.delete(name, &<_>::default()).await.unwrap();
+        until_gone(&self.resources, name).await;
+    }
+
+    async fn map_names(&self) -> Vec<String> {
+        self.maps.list(&<_>::default()).await.unwrap().iter().map(ResourceExt::name_any).collect()
+    }
+}
+
+fn map_with(metadata: Value) -> String {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"k": "v"}})
+        .to_string()
+}
+
+fn map(name: &str) -> String {
+    map_with(json!({"name": name}))
+}
+
+#[tokio::test]
+async fn objects_follow_the_secret_and_go_with_their_managed_resource() {
+    let scene = Scene::new().await;
+    let spec = json!({"injectLabels": {"team": "x"}});
+    scene.manage("r", json!({"1": map("a"), "2": map("b")}), spec).await;
+    scene.reaches("r", HEALTHY, "ResourcesHealthy").await;
+    let applied = scene.maps.get("a").await.unwrap();
+    assert_eq!(applied.labels()["team"], "x");
+    assert_eq!(applied.annotations()[resources::ORIGIN_ANNOTATION], "default/r");
+    let status = scene.resources.get("r").await.unwrap().status.unwrap();
+    assert_eq!((status.observed_generation, status.resources.len()), (Some(1), 2));
+    assert_eq!(
+        status.secrets_data_checksum.unwrap(),
+        gardener_api::checksum::sha256(map("a") + &map("b"))
+    );
+
+    scene.replace_data("r", json!({"1": map("a"), "3": map("c")})).await;
+    until(&scene.maps, "c", |_| true).await;
+    assert_eq!(scene.map_names().await, ["a", "c"]);
+    scene.delete("r").await;
+    assert_eq!(scene.map_names().await, [""; 0]);
+}
+
+#[tokio::test]
+async fn drift_is_repaired_but_foreign_labels_stay_and_a_settled_pass_writes_nothing() {
+    let scene = Scene::new().await;
+    let binding = "{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: b}, \
+                   roleRef: {kind: Role, name: r}, subjects: [{kind: Group, name: g}]}";
+    scene.manage("r", json!({"1": map("a"), "defaulted": binding}), json!({})).await;
+    scene.reaches("r", APPLIED, "ApplySucceeded").await;
+    let drift =
+        json!({"metadata": {"labels": {"theirs": "1"}}, "data": {"k": "drift", "extra": "1"}});
+    patch(&scene.maps, "a", drift).await;
+    scene.pass("r").await;
+    let repaired = scene.maps.get("a").await.unwrap();
+    assert_eq!(json!(repaired.data), json!({"k": "v"}));
+    assert!(repaired.labels().contains_key("theirs"));
+
+    let writes = || {
+        let all = scene.stage.writes(Counterpart::ResourceManager.user()).into_iter();
+        all.filter(|w| w.resource != "managedresources" || w.subresource == "status").count()
+    };
+    let before = writes();
+    scene.pass("r").await;
+    assert_eq!(writes(), before);
+}
+
+#[tokio::test]
+async fn a_manifest_that_cannot_be_decoded_prunes_nothing() {
+    let scene = Scene::new().await;
+    scene.manage("r", json!({"1": map("a"), "2": map("b")}), json!({})).await;
+    scene.reaches("r", APPLIED, "ApplySucceeded").await;
+    scene.replace_data("r", json!({"1": "kind: [", "3": map("c")})).await;
+    assert!(scene.reaches("r", APPLIED, "DecodingFailed").await.contains("key \"1\""));
+    assert_eq!(scene.map_names().await, ["a", "b", "c"]);
+    scene.replace_data("r", json!({"1": map("a")})).await;
+    scene.reaches("r", APPLIED, "ApplySucceeded").await;
+    assert_eq!(scene.map_names().await, ["a"]);
+}
+
+#[tokio::test]
+async fn an_object_that_another_managed_resource_took_over_is_not_deleted() {
+    let scene = Scene::new().await;
+    for name in ["first", "second"] {
+        scene.manage(name, json!({"1": map("a")}), json!({})).await;
+        scene.reaches(name, APPLIED, "ApplySucceeded").await;
+        scene.pass(name).await;
+        // The first rests from here on, or it would take the object back.
+        let rest = json!({"metadata": {"annotations": {resources::IGNORE_ANNOTATION: "true"}}});
+        patch(&scene.resources, name, rest).await;
+        scene.reaches(name, APPLIED, "ManagedResourceIgnored").await;
+    }
+    scene.delete("first").await;
+    assert_eq!(scene.map_names().await, ["a"]);
+    scene.delete("second").await;
+    assert_eq!(scene.map_names().await, [""; 0]);
+}
+
+#[tokio::test]
+async fn failures_are_named_and_a_half_applied_set_leaves_no_orphan() {
+    let scene = Scene::new().await;
+    let spec = json!({"secretRefs": [{"name": "r"}]});
+    create(&scene.resources, json!({"metadata": {"name": "r"}, "spec": spec})).await;
+    assert!(scene.reaches("r", APPLIED, "CannotReadSecret").await.contains("\"r\" not found"));
+
+    let data = json!({"1": map("a"), "2": map_with(json!({"name": "b", "namespace": "absent"}))});
+    create(&scene.secrets, json!({"metadata": {"name": "r"}, "stringData": data})).await;
+    assert!(scene.reaches("r", APPLIED, "ApplyFailed").await.contains("ConfigMap absent/b"));
+    assert_eq!(scene.map_names().await, ["a"]);
+    scene.delete("r").await;
+    assert_eq!(scene.map_names().await, [""; 0]);
+}
+
+#[tokio::test]
+async fn kept_and_released_objects_outlive_their_managed_resource() {
+    let scene = Scene::new().await;
+    let marked =
+        |name, key: &str, value| map_with(json!({"name": name, "annotations": {key: value}}));
+    let kept = marked("kept", resources::KEEP_OBJECT_ANNOTATION, "true");
+    scene.manage("r", json!({"1": kept, "2": map("released"), "3": map("gone")}), json!({})).await;
+    scene.manage("all", json!({"1": map("all")}), json!({"keepObjects": true})).await;
+    scene.reaches("r", APPLIED, "ApplySucceeded").await;
+    scene.reaches("all", APPLIED, "ApplySucceeded").await;
+    scene
+        .replace_data("r", json!({"2": marked("released", resources::MODE_ANNOTATION, "Ignore")}))
+        .await;
+    until(&scene.maps, "released", |map| map.annotations().is_empty()).await;
+    scene.delete("r").await;
+    scene.delete("all").await;
+    assert_eq!(scene.map_names().await, ["all", "kept", "released"]);
+}
+
+#[tokio::test]
+async fn a_deployment_is_healthy_only_once_it_is_available() {
+    let scene = Scene::new().await;
+    let deployment = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: d}, spec: {\
+        selector: {matchLabels: {a: b}}, \
+        template: {metadata: {labels: {a: b}}, spec: {containers: [{name: c, image: i}]}}}}";
+    scene.manage("r", json!({"1": deployment}), json!({})).await;
+    assert!(scene.reaches("r", HEALTHY, "DeploymentUnhealthy").await.contains("default/d"));
+    scene.reaches("r", PROGRESSING, "DeploymentProgressing").await;
+
+    let status = json!({"status": {
+        "observedGeneration": 1, "replicas": 1, "updatedReplicas": 1,
+        "conditions": [{"type": "Available", "status": "True"}],
+    }});
+    let deployments = Api::<Deployment>::default_namespaced(scene.stage.shoot.clone());
+    deployments.patch_status("d", &<_>::default(), &Patch::Merge(status)).await.unwrap();
+    scene.pass("r").await;
+    scene.reaches("r", HEALTHY, "ResourcesHealthy").await;
+    scene.reaches("r", PROGRESSING, "ResourcesRolledOut").await;
+}
+
+#[tokio::test]
+async fn the_command_serves_only_its_class() {
+    let scene = Scene::without(&Counterpart::ALL).await;
+    scene.manage("other", json!({"1": map("other")}), json!({})).await;
+    scene.manage("ours", json!({"1": map("ours")}), json!({"class": "seed"})).await;
+    let clusters = ["--seed-kubeconfig=seed.kubeconfig", "--shoot-kubeconfig=shoot.kubeconfig"];
+    let _process =
+        scene.stage.start(&["resource-manager", clusters[0], clusters[1], "-A", "--class=seed"]);
+    scene.reaches("ours", APPLIED, "ApplySucceeded").await;
+    assert_eq!(scene.map_names().await, ["ours"]);
+
+    patch(&scene.resources, "ours", json!({"spec": {"class": "another"}})).await;
+    until(&scene.resources, "ours", |resource| resource.finalizers().is_empty()).await;
+    assert_eq!(scene.map_names().await, [""; 0]);
+}
+
+#[tokio::test]
+async fn an_access_secret_yields_a_working_token_that_is_renewed_when_due() {
+    let scene = Scene::new().await;
+    let metadata = json!({"name": "access", "labels": {token::PURPOSE_LABEL: token::PURPOSE}, "annotations": {
+        token::NAME_ANNOTATION: "reader", token::NAMESPACE_ANNOTATION: "default",
+        token::TARGET_NAME_ANNOTATION: "handed-out", token::TARGET_NAMESPACE_ANNOTATION: "default",
+        token::EXPIRATION_ANNOTATION: "1h0m0s",
+    }});
+    create(&scene.secrets, json!({"metadata": metadata})).await;
+    let access =
+        until(&scene.secrets, "access", |s| s.annotations().contains_key(token::RENEW_ANNOTATION))
+            .await;
+    assert_eq!(access.data, None);
+    let handed_out = Api::<Secret>::default_namespaced(scene.stage.shoot.clone());
+    let first = handed_out.get("handed-out").await.unwrap().data.unwrap();
+
+    let issued = String::from_utf8(first["token"].0.clone()).unwrap();
+    let holder = scene.stage.landscape.shoot().with_token("reader", issued).client().unwrap();
+    let review = json!(create(&Api::<SelfSubjectReview>::all(holder), json!({})).await);
+    assert_eq!(review["status"]["userInfo"]["username"], "system:serviceaccount:default:reader");
+    let accounts = Api::<ServiceAccount>::default_namespaced(scene.stage.shoot.clone());
+    assert_eq!(accounts.get("reader").await.unwrap().automount_service_account_token, Some(false));
+
+    let due =
+        json!({"metadata": {"annotations": {token::RENEW_ANNOTATION: "2020-01-01T00:00:00Z"}}});
+    patch(&scene.secrets, "access", due).await;
+    until(&handed_out, "handed-out", |secret| secret.data.as_ref() != Some(&first)).await;
+}
