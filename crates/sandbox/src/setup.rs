@@ -10,6 +10,8 @@ use k8s_openapi::{
         rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule},
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    apimachinery::pkg::apis::meta::v1::Time,
+    jiff::{SignedDuration, Timestamp},
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
@@ -43,6 +45,7 @@ impl Cluster {
         for crd in &crds {
             let action = format!("get {} served", crd.name_any());
             eventually(&action, || check_served(&client, crd)).await?;
+            eventually(&action, || backdate(&client, crd)).await?;
         }
         Ok(())
     }
@@ -136,6 +139,20 @@ async fn check_served(client: &Client, crd: &CustomResourceDefinition) -> Result
         let objects = Api::<DynamicObject>::all_with(client.clone(), &resource);
         objects.list_metadata(&ListParams::default().limit(1)).await?;
     }
+    Ok(())
+}
+
+/// For five seconds after a kind is established, the server stalls each create for two, to let its
+/// peers catch up. A sandbox has no peers.
+async fn backdate(client: &Client, crd: &CustomResourceDefinition) -> Result<(), Unmet> {
+    let (api, name) = (Api::<CustomResourceDefinition>::all(client.clone()), crd.name_any());
+    let mut live = api.get(&name).await?;
+    let earlier = Timestamp::now().checked_sub(SignedDuration::from_mins(1))?;
+    let conditions = live.status.iter_mut().flat_map(|status| &mut status.conditions).flatten();
+    for established in conditions.filter(|condition| condition.type_ == "Established") {
+        established.last_transition_time = Some(Time(earlier));
+    }
+    api.replace_status(&name, &PostParams::default(), &live).await?;
     Ok(())
 }
 
