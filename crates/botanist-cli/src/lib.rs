@@ -6,6 +6,7 @@ mod exit;
 #[doc(hidden)]
 pub mod landscape;
 mod logging;
+mod output;
 mod signals;
 
 use std::process::ExitCode;

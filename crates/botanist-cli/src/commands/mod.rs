@@ -1,12 +1,16 @@
 //! The subcommands, one module each.
 
 mod counterparts;
+mod input;
+mod render;
 mod sandbox;
 
 use crate::exit;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
+    /// Print a shoot's OperatingSystemConfigs, without a cluster
+    Render(render::Args),
     /// Run a seed and a shoot API server on loopback, with simulated machines, until signalled
     Sandbox(sandbox::Args),
     /// Apply a seed's ManagedResources to a shoot, and keep its access tokens fresh
@@ -18,6 +22,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) async fn run(self) -> exit::Result {
         match self {
+            Self::Render(args) => render::run(&args),
             Self::Sandbox(args) => sandbox::run(args).await,
             Self::ResourceManager(args) => counterparts::resource_manager(args).await,
             Self::OsGardenlinux(args) => counterparts::os_gardenlinux(args).await,

@@ -1,0 +1,181 @@
+//! The image vector: which container image serves each purpose on a node.
+
+use std::path::Path;
+
+use gardener_api::Version;
+use gardener_api::garden::Field;
+use serde::Deserialize;
+
+use crate::input::{Diagnostic, Diagnostics, document, files};
+
+pub(crate) const HYPERKUBE: &str = "hyperkube";
+pub(crate) const PAUSE: &str = "pause-container";
+pub(crate) const VALITAIL: &str = "valitail";
+
+/// The images that nodes pull. The default is those of Gardener v1.85.
+#[derive(Clone, Debug)]
+pub struct ImageVector(Vec<Entry>);
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry {
+    name: String,
+    repository: String,
+    tag: Option<String>,
+    runtime_version: Option<String>,
+    target_version: Option<String>,
+    #[serde(default)]
+    architectures: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Query<'a> {
+    /// The Kubernetes version that the image runs on.
+    pub(crate) runtime: Version,
+    /// The Kubernetes version that the image is for.
+    pub(crate) target: &'a str,
+    pub(crate) architecture: &'a str,
+}
+
+impl Default for ImageVector {
+    fn default() -> Self {
+        let entry = |name: &str, repository: &str, tag: Option<&str>| Entry {
+            name: name.into(),
+            repository: repository.into(),
+            tag: tag.map(Into::into),
+            ..Entry::default()
+        };
+        Self(vec![
+            entry(HYPERKUBE, "eu.gcr.io/gardener-project/hyperkube", None),
+            entry(PAUSE, "registry.k8s.io/pause", Some("3.7")),
+            entry(VALITAIL, "ghcr.io/credativ/valitail", Some("v2.2.11")),
+        ])
+    }
+}
+
+impl ImageVector {
+    /// The default vector, with the entries of a file in Gardener's format laid over it.
+    pub fn with_overwrite(path: &Path) -> Result<Self, Diagnostics> {
+        Self::overwritten(&files::name(path), &files::read(path)?)
+    }
+
+    fn overwritten(source: &str, text: &str) -> Result<Self, Diagnostics> {
+        let (mut vector, mut errors) = (Self::default(), Vec::<Diagnostic>::new());
+        for document in document::parse(source, text)? {
+            let at = Field::new("images");
+            let Some(entries) = document.value["images"].as_array() else {
+                return Err(document.origin.at(&at, "expected a list of images").into());
+            };
+            for (index, entry) in entries.iter().enumerate() {
+                match Entry::deserialize(entry).map_err(|e| e.to_string()).and_then(Entry::checked)
+                {
+                    Ok(entry) => vector.insert(entry),
+                    Err(message) => errors.push(document.origin.at(&at.index(index), message)),
+                }
+            }
+        }
+        Diagnostics::check(errors).map(|()| vector)
+    }
+
+    fn insert(&mut self, mut entry: Entry) {
+        match self.0.iter_mut().find(|old| old.scope() == entry.scope()) {
+            Some(old) => {
+                entry.tag = entry.tag.or(old.tag.take());
+                *old = entry;
+            }
+            None => self.0.push(entry),
+        }
+    }
+
+    /// The reference of the entry that fits `query` most exactly; of equals, the earliest.
+    pub(crate) fn find(&self, name: &str, query: Query<'_>) -> Result<String, String> {
+        let named = self.0.iter().rev().filter(|entry| entry.name == name);
+        let scored = named.filter_map(|entry| Some((entry.score(query)?, entry)));
+        let (_, entry) = scored.max_by_key(|(score, _)| *score).ok_or_else(|| {
+            format!("the image vector has no {name} for {} on {}", query.target, query.architecture)
+        })?;
+        let tag = entry.tag.clone().unwrap_or_else(|| format!("v{}", query.target));
+        let separator = if tag.starts_with("sha256:") { '@' } else { ':' };
+        Ok(format!("{}{separator}{tag}", entry.repository))
+    }
+}
+
+impl Entry {
+    /// References end up in unit files and `sed` expressions, which no quoting would survive.
+    fn checked(self) -> Result<Self, String> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "._-:/@".contains(c);
+        for part in [&self.repository].into_iter().chain(&self.tag) {
+            if !part.starts_with(|c: char| c.is_ascii_alphanumeric()) || !part.chars().all(allowed)
+            {
+                return Err(format!("{part:?} cannot be part of an image reference"));
+            }
+        }
+        for constraint in self.runtime_version.iter().chain(&self.target_version) {
+            Version::default().satisfies(constraint).map_err(|error| error.to_string())?;
+        }
+        Ok(self)
+    }
+
+    fn scope(&self) -> impl PartialEq {
+        let mut architectures: Vec<_> = self.architectures.iter().collect();
+        architectures.sort();
+        (&self.name, &self.runtime_version, &self.target_version, architectures)
+    }
+
+    fn score(&self, query: Query<'_>) -> Option<u8> {
+        let architecture = match self.architectures.as_slice() {
+            [] => 1,
+            listed if !listed.iter().any(|name| name == query.architecture) => return None,
+            [_] => 2,
+            _ => 1,
+        };
+        let runtime = version_score(self.runtime_version.as_deref(), query.runtime)?;
+        let target = version_score(self.target_version.as_deref(), query.target.parse().ok()?)?;
+        Some(architecture + runtime + target)
+    }
+}
+
+fn version_score(constraint: Option<&str>, version: Version) -> Option<u8> {
+    let Some(constraint) = constraint else { return Some(0) };
+    let is_whole = constraint.split('.').count() == 3 && constraint.parse::<Version>().is_ok();
+    let score = if constraint.starts_with('=') || is_whole { 2 } else { 1 };
+    version.satisfies(constraint).ok()?.then_some(score)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn find(overwrite: &str, name: &str, target: &str, architecture: &str) -> String {
+        let query = Query { runtime: Version::new(1, 28, 2), target, architecture };
+        ImageVector::overwritten("images.yaml", overwrite).unwrap().find(name, query).unwrap()
+    }
+
+    #[test]
+    fn an_overwrite_keeps_the_tag_unless_it_has_its_own() {
+        let mirror = "images: [{name: pause-container, repository: mirror/pause}]";
+        assert_eq!(find(mirror, PAUSE, "1.28.2", "amd64"), "mirror/pause:3.7");
+        let pinned = "images: [{name: pause-container, repository: p, tag: 'sha256:ab'}]";
+        assert_eq!(find(pinned, PAUSE, "1.28.2", "amd64"), "p@sha256:ab");
+    }
+
+    #[test]
+    fn the_most_exact_entry_wins_and_the_earliest_of_equals() {
+        let overwrite = "images:
+- {name: hyperkube, repository: range, targetVersion: '>= 1.27'}
+- {name: hyperkube, repository: later, targetVersion: 1.27.x}
+- {name: hyperkube, repository: exact, targetVersion: 1.28.2}
+- {name: hyperkube, repository: arm, architectures: [arm64]}";
+        assert_eq!(find(overwrite, HYPERKUBE, "1.27.1", "amd64"), "range:v1.27.1");
+        assert_eq!(find(overwrite, HYPERKUBE, "1.28.2", "amd64"), "exact:v1.28.2");
+        assert_eq!(find(overwrite, HYPERKUBE, "1.26.0", "arm64"), "arm:v1.26.0");
+        assert!(find(overwrite, HYPERKUBE, "1.26.0", "amd64").ends_with("/hyperkube:v1.26.0"));
+    }
+
+    #[test]
+    fn a_reference_that_could_break_a_unit_is_refused_with_its_line() {
+        let text = "images:\n- {name: a, repository: fine}\n- {name: b, repository: 'x --v=9'}";
+        let error = ImageVector::overwritten("images.yaml", text).unwrap_err().to_string();
+        assert!(error.starts_with("images.yaml:3:3: images[1]: "), "{error}");
+    }
+}

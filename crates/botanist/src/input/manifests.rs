@@ -1,0 +1,192 @@
+//! Sorts documents by kind, and gives each Shoot the objects that belong to it.
+
+use std::path::PathBuf;
+
+use gardener_api::garden::{
+    API_VERSION, CloudProfile, Field, Kind, Manifest, Project, Seed, Shoot,
+};
+use gardener_api::names;
+use serde_json::Value;
+
+use super::diagnostics::{Diagnostic, Diagnostics};
+use super::document::{self, Document, Origin};
+use super::{Input, files};
+
+/// Shoots with their CloudProfiles, Seeds and Projects, each valid by itself.
+#[derive(Debug)]
+pub struct Manifests {
+    source: String,
+    inputs: Vec<Input>,
+}
+
+impl Manifests {
+    /// Reads files, folders (with their subfolders) and `-`, which is standard input.
+    pub fn load(paths: &[PathBuf]) -> Result<Self, Diagnostics> {
+        let mut sorter = Sorter::default();
+        for path in files::find(paths)? {
+            match files::read(&path).and_then(|text| document::parse(&files::name(&path), &text)) {
+                Ok(documents) => documents.into_iter().for_each(|document| sorter.add(document)),
+                Err(error) => sorter.add_unreadable(error),
+            }
+        }
+        sorter.finish(paths.iter().map(|path| files::name(path)).collect::<Vec<_>>().join(", "))
+    }
+
+    /// Takes objects that were read from a cluster. Each needs its `apiVersion` and `kind`.
+    pub fn from_objects(objects: Vec<Value>) -> Result<Self, Diagnostics> {
+        let mut sorter = Sorter::default();
+        objects.into_iter().for_each(|object| sorter.add(Document::from_object(object)));
+        sorter.finish(String::new())
+    }
+
+    /// Every Shoot, of which there must be at least one.
+    pub fn into_shoots(self) -> Result<Vec<Input>, Diagnostics> {
+        if self.inputs.is_empty() { Err(self.no_shoot()) } else { Ok(self.inputs) }
+    }
+
+    /// The only Shoot.
+    pub fn into_shoot(mut self) -> Result<Input, Diagnostics> {
+        if let [first, second, ..] = self.inputs.as_slice() {
+            let message = format!("is a second Shoot beside {}; give one at a time", first.name());
+            return Err(second.origin.at(&Field::new("metadata.name"), message).into());
+        }
+        self.inputs.pop().ok_or_else(|| self.no_shoot())
+    }
+
+    fn no_shoot(&self) -> Diagnostics {
+        Diagnostic::about(&self.source, "no Shoot found; give a Shoot and its CloudProfile").into()
+    }
+}
+
+struct Found<K> {
+    manifest: Manifest<K>,
+    origin: Origin,
+    warnings: Vec<Diagnostic>,
+    /// The fields that have errors already.
+    faulty: Vec<Field>,
+}
+
+#[derive(Default)]
+struct Sorter {
+    shoots: Vec<Found<Shoot>>,
+    profiles: Vec<Found<CloudProfile>>,
+    seeds: Vec<Found<Seed>>,
+    projects: Vec<Found<Project>>,
+    errors: Vec<Diagnostic>,
+    warnings: Vec<Diagnostic>,
+    /// What seems to be missing may be in a file that could not be read.
+    incomplete: bool,
+}
+
+impl Sorter {
+    fn add_unreadable(&mut self, error: Diagnostic) {
+        self.errors.push(error);
+        self.incomplete = true;
+    }
+
+    fn add(&mut self, document: Document) {
+        for document in document.unpack() {
+            let (origin, at) = (document.origin.clone(), Field::new("kind"));
+            match document.value["kind"].as_str() {
+                Some(Shoot::KIND) => file(document, &mut self.shoots, &mut self.errors),
+                Some(CloudProfile::KIND) => file(document, &mut self.profiles, &mut self.errors),
+                Some(Seed::KIND) => file(document, &mut self.seeds, &mut self.errors),
+                Some(Project::KIND) => file(document, &mut self.projects, &mut self.errors),
+                Some(other) => {
+                    self.warnings.push(origin.at(&at, format!("{other:.60} is ignored")))
+                }
+                None => self.add_unreadable(origin.at(&at, "is required in every document")),
+            }
+        }
+    }
+
+    fn finish(mut self, source: String) -> Result<Manifests, Diagnostics> {
+        let mut errors = std::mem::take(&mut self.errors);
+        let mut inputs = Vec::new();
+        for shoot in &self.shoots {
+            match self.assemble(shoot) {
+                Ok(input) => inputs.push((input, &shoot.faulty)),
+                Err(_) if self.incomplete => {}
+                Err(error) => errors.push(error),
+            }
+        }
+        // Admission is final only with what the cluster knows, but its likely objections belong
+        // in the same report as the other mistakes.
+        if !errors.is_empty() && self.profiles.iter().all(|profile| profile.faulty.is_empty()) {
+            for (input, faulty) in &inputs {
+                let mut findings = input.try_admission_offline().1.errors;
+                findings.retain(|new| faulty.iter().all(|old| new.field.below(old).is_none()));
+                errors.extend(input.origin.place(&findings));
+            }
+        }
+        Diagnostics::check(errors)?;
+        Ok(Manifests { source, inputs: inputs.into_iter().map(|(input, _)| input).collect() })
+    }
+
+    fn assemble(&self, found: &Found<Shoot>) -> Result<Input, Diagnostic> {
+        let (shoot, namespace) = (&found.manifest, &found.manifest.metadata.namespace);
+        let profile = self.profile_of(found)?;
+        let project = self.projects.iter().find(|project| project.manifest.owns(namespace));
+        let project = project.map_or(names::project(namespace), |p| &p.manifest.metadata.name);
+        let seed_namespace = match shoot.status.technical_id.as_str() {
+            "" => names::seed_namespace(project, &shoot.metadata.name),
+            given => given.to_owned(),
+        };
+        if seed_namespace.len() > 63 {
+            let message = format!("makes the namespace {seed_namespace} longer than 63 characters");
+            return Err(found.origin.at(&Field::new("metadata.name"), message));
+        }
+        Ok(Input {
+            shoot: shoot.clone(),
+            origin: found.origin.clone(),
+            profile: profile.manifest.clone(),
+            seed: self.seed_of(found)?.map(|seed| seed.manifest.clone()),
+            project: project.to_owned(),
+            seed_namespace,
+            warnings: [&self.warnings[..], &profile.warnings, &found.warnings].concat(),
+        })
+    }
+
+    fn profile_of(&self, shoot: &Found<Shoot>) -> Result<&Found<CloudProfile>, Diagnostic> {
+        let name = shoot.manifest.profile_name();
+        self.profiles.iter().find(|found| found.manifest.metadata.name == name).ok_or_else(|| {
+            let by_reference = shoot.manifest.spec.cloud_profile_name.is_empty();
+            let field =
+                if by_reference { "spec.cloudProfile.name" } else { "spec.cloudProfileName" };
+            shoot.origin.at(&Field::new(field), format!("the input has no CloudProfile {name:?}"))
+        })
+    }
+
+    fn seed_of(&self, shoot: &Found<Shoot>) -> Result<Option<&Found<Seed>>, Diagnostic> {
+        let fail = |message: String| shoot.origin.at(&Field::new("spec.seedName"), message);
+        match (shoot.manifest.spec.seed_name.as_str(), self.seeds.as_slice()) {
+            (_, []) => Ok(None),
+            ("", [only]) => Ok(Some(only)),
+            ("", _) => Err(fail("is required to choose among the input's Seeds".into())),
+            (name, seeds) => match seeds.iter().find(|seed| seed.manifest.metadata.name == name) {
+                None => Err(fail(format!("the input has Seeds, but none is named {name:?}"))),
+                found => Ok(found),
+            },
+        }
+    }
+}
+
+/// Decodes a document and adds it to the others of its kind.
+fn file<K: Kind>(document: Document, all: &mut Vec<Found<K>>, errors: &mut Vec<Diagnostic>) {
+    let Document { value, origin } = document;
+    if value["apiVersion"] != API_VERSION {
+        errors.push(origin.at(&Field::new("apiVersion"), format!("must be {API_VERSION}")));
+    }
+    let (manifest, findings) = Manifest::<K>::decode(value);
+    errors.extend(origin.place(&findings.errors));
+    let identity =
+        |object: &K| (object.metadata().namespace.clone(), object.metadata().name.clone());
+    if let Some(first) = all.iter().find(|other| identity(&other.manifest) == identity(&manifest)) {
+        let first = first.origin.at(&Field::default(), "");
+        let message = format!("this {} is also defined at {first}", K::KIND);
+        return errors.push(origin.at(&Field::new("metadata.name"), message));
+    }
+    let warnings = origin.place(&findings.warnings);
+    let faulty = findings.errors.into_iter().map(|finding| finding.field).collect();
+    all.push(Found { manifest, origin, warnings, faulty });
+}

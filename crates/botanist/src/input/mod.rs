@@ -1,0 +1,158 @@
+//! From files or cluster objects to a validated Shoot.
+
+mod diagnostics;
+pub(crate) mod document;
+pub(crate) mod files;
+mod manifests;
+#[cfg(test)]
+mod tests;
+
+use gardener_api::garden::{
+    Admission, CloudProfile, DefaultNetworks, Field, Findings, Manifest, Seed, Shoot,
+};
+use jiff::Timestamp;
+
+pub use self::diagnostics::{Diagnostic, Diagnostics};
+use self::document::Origin;
+pub use self::manifests::Manifests;
+use crate::{ApiServerUrl, Options};
+
+/// One Shoot, with the objects that belong to it.
+#[derive(Clone, Debug)]
+pub struct Input {
+    pub(crate) shoot: Manifest<Shoot>,
+    pub(crate) profile: Manifest<CloudProfile>,
+    pub(crate) seed: Option<Manifest<Seed>>,
+    project: String,
+    origin: Origin,
+    seed_namespace: String,
+    warnings: Vec<Diagnostic>,
+}
+
+/// A Shoot that has its defaults.
+pub(crate) struct Admitted {
+    pub(crate) shoot: Manifest<Shoot>,
+    pub(crate) warnings: Vec<Diagnostic>,
+}
+
+impl Input {
+    /// The Shoot's name.
+    pub fn name(&self) -> &str {
+        &self.shoot.metadata.name
+    }
+
+    /// The Shoot's namespace in the garden.
+    pub fn namespace(&self) -> &str {
+        &self.shoot.metadata.namespace
+    }
+
+    /// The shoot's namespace in the seed.
+    pub fn seed_namespace(&self) -> &str {
+        &self.seed_namespace
+    }
+
+    /// The seed that the Shoot is scheduled to, if any.
+    pub fn seed_name(&self) -> Option<&str> {
+        Some(self.shoot.spec.seed_name.as_str()).filter(|name| !name.is_empty())
+    }
+
+    /// Whether its nodes accept SSH connections.
+    pub fn ssh_access(&self) -> bool {
+        self.shoot.has_ssh_access()
+    }
+
+    /// Whether it has no pools.
+    pub fn is_workerless(&self) -> bool {
+        self.shoot.pools().is_empty()
+    }
+
+    /// What the author of the manifests should know, such as fields that are not supported.
+    pub fn warnings(&self) -> &[Diagnostic] {
+        &self.warnings
+    }
+
+    /// Checks the Shoot against its CloudProfile as if it were new.
+    ///
+    /// A shoot that exists may keep versions that its profile no longer offers, so the flows do
+    /// this themselves once they have read the seed.
+    pub fn check_as_new(&self) -> Result<(), Diagnostics> {
+        self.admit_offline().map(drop)
+    }
+
+    /// Admits the Shoot. The seed's default networks go before those in `networks`.
+    pub(crate) fn admit(
+        &self,
+        networks: DefaultNetworks,
+        previous: Option<&Shoot>,
+    ) -> Result<Admitted, Diagnostics> {
+        self.judge(self.try_admission(networks, previous))
+    }
+
+    /// Admits the Shoot as a new one, with stand-ins for the default networks.
+    pub(crate) fn admit_offline(&self) -> Result<Admitted, Diagnostics> {
+        self.judge(self.try_admission_offline())
+    }
+
+    /// The API server's URL, if the options or the Shoot's status give it.
+    pub(crate) fn api_server_url(
+        &self,
+        options: &Options,
+    ) -> Result<Option<ApiServerUrl>, Diagnostic> {
+        let mut addresses = self.shoot.status.advertised_addresses.iter().enumerate();
+        match (&options.api_server_url, addresses.find(|(_, address)| address.name == "internal")) {
+            (None, Some((index, address))) => address.url.parse().map(Some).map_err(|error| {
+                self.at(&Field::new("status.advertisedAddresses").index(index).key("url"), error)
+            }),
+            (given, _) => Ok(given.clone()),
+        }
+    }
+
+    /// The host that takes the nodes' logs, if they are to ship any.
+    pub(crate) fn logging_host(&self, options: &Options) -> Result<Option<String>, Diagnostic> {
+        let domain = self.seed.as_ref().map_or("", |seed| &seed.spec.ingress.domain);
+        match (options.node_logging, domain) {
+            (false, _) => Ok(None),
+            (true, "") => {
+                let message = "node logging needs a Seed with spec.ingress.domain in the input";
+                Err(Diagnostic::about("", message))
+            }
+            (true, _) => Ok(Some(format!("v--{}--{}.{domain}", self.project, self.name()))),
+        }
+    }
+
+    /// A message about one field of the Shoot.
+    pub(crate) fn at(&self, field: &Field, message: impl std::fmt::Display) -> Diagnostic {
+        self.origin.at(field, message)
+    }
+
+    fn try_admission_offline(&self) -> (Manifest<Shoot>, Findings) {
+        let mut networks = DefaultNetworks::default();
+        // Ranges reserved for documentation overlap no real network.
+        networks.services = vec!["192.0.2.0/24".into(), "2001:db8:ffff::/112".into()];
+        self.try_admission(networks, None)
+    }
+
+    fn try_admission(
+        &self,
+        mut networks: DefaultNetworks,
+        previous: Option<&Shoot>,
+    ) -> (Manifest<Shoot>, Findings) {
+        if let Some(defaults) = self.seed.as_ref().map(|seed| &seed.spec.networks.shoot_defaults) {
+            networks.pods.splice(..0, defaults.pods.clone());
+            networks.services.splice(..0, defaults.services.clone());
+        }
+        let mut admission = Admission::new(&self.profile, Timestamp::now());
+        (admission.networks, admission.previous) = (networks, previous);
+        let (mut shoot, mut findings) = (self.shoot.clone(), Findings::default());
+        admission.admit(&mut shoot, &mut findings);
+        (shoot, findings)
+    }
+
+    fn judge(
+        &self,
+        (shoot, findings): (Manifest<Shoot>, Findings),
+    ) -> Result<Admitted, Diagnostics> {
+        Diagnostics::check(self.origin.place(&findings.errors))?;
+        Ok(Admitted { shoot, warnings: self.origin.place(&findings.warnings) })
+    }
+}

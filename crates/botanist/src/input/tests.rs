@@ -1,0 +1,124 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::*;
+
+const SHOOT: &str = include_str!("../../../../flows/shoot/shoot.yaml");
+const PROFILE: &str = include_str!("../../../../flows/shoot/cloudprofile.yaml");
+
+fn load(files: &[(&str, &[u8])]) -> Result<Input, String> {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, bytes) in files {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+    let loaded = Manifests::load(&[folder.path().to_owned()]).and_then(Manifests::into_shoot);
+    loaded.map_err(|e| e.to_string().replace(&format!("{}/", folder.path().display()), ""))
+}
+
+fn load_shoot(shoot: impl AsRef<[u8]>) -> Result<Input, String> {
+    load(&[("profile.yaml", PROFILE.as_bytes()), ("shoot.yaml", shoot.as_ref())])
+}
+
+#[test]
+fn files_work_as_editors_save_them() {
+    let expected = load_shoot(SHOOT).unwrap().shoot.to_json();
+    let utf16 = format!("\u{feff}{SHOOT}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let list = serde_json::json!({"apiVersion": "v1", "kind": "List", "items": [expected]});
+    for variant in [
+        format!("\u{feff}{SHOOT}").into_bytes(),
+        SHOOT.replace('\n', "\r\n").into_bytes(),
+        format!("---\n# nothing\n---\n{SHOOT}...\n---\n").into_bytes(),
+        list.to_string().into_bytes(),
+        utf16,
+    ] {
+        assert_eq!(load_shoot(variant).unwrap().shoot.to_json(), expected);
+    }
+}
+
+#[test]
+fn a_folder_is_read_with_its_subfolders_but_without_hidden_or_other_files() {
+    let files =
+        [("a/b/shoot.YML", SHOOT), ("p.yaml", PROFILE), (".git/x.yaml", "{"), ("x.md", "{")];
+    let input = load(&files.map(|(name, text)| (name, text.as_bytes()))).unwrap();
+    assert_eq!((input.seed_namespace(), input.warnings()), ("shoot--demo--orchard", &[][..]));
+}
+
+#[test]
+fn all_mistakes_come_together_with_file_line_and_field() {
+    let shoot = SHOOT
+        .replace("  region: north\n", "")
+        .replace("minimum: 3", "minimum: three")
+        .replace("934.11.0", "934.12.0")
+        .replace("200Gi", "200GB")
+        .replace("\"1.27\"", "1.27");
+    insta::assert_snapshot!(load_shoot(shoot).unwrap_err());
+}
+
+#[test]
+fn unreadable_files_are_refused_with_the_place_and_the_cause() {
+    let nested = format!("a: {}{}", "[".repeat(100), "]".repeat(100));
+    let levels = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1));
+    let aliases = format!("a0: &a0 x\n{}", levels.collect::<String>());
+    for (text, expected) in [
+        (&b"kind: Shoot\nkind: Shoot\n"[..], "shoot.yaml:2:1: not valid YAML: duplicate"),
+        (b"kind: Shoot\n# caf\xe9\n", "shoot.yaml:2:6: is not UTF-8"),
+        (b"just words", "shoot.yaml:1:1: kind: is required"),
+        (nested.as_bytes(), "shoot.yaml:1:"),
+        (aliases.as_bytes(), "not valid YAML"),
+        (&vec![b'#'; (16 << 20) + 1], "larger than the limit of 16 MiB"),
+        (b"", "no Shoot found"),
+    ] {
+        let error = load_shoot(text).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+    let missing = Manifests::load(&[PathBuf::from("no/such.yaml")]).unwrap_err().to_string();
+    assert!(missing.starts_with("no/such.yaml: cannot be read: "), "{missing}");
+}
+
+#[test]
+fn a_missing_profile_and_a_repeated_shoot_are_named() {
+    let error = load(&[("s.yaml", SHOOT.as_bytes())]).unwrap_err();
+    assert_eq!(error, "s.yaml:8:3: spec.cloudProfileName: the input has no CloudProfile \"demo\"");
+    let error = load_shoot(format!("{SHOOT}---\n{SHOOT}")).unwrap_err();
+    assert!(error.ends_with("this Shoot is also defined at shoot.yaml:2:1"), "{error}");
+}
+
+#[test]
+fn an_unsupported_node_setting_is_named_in_a_warning() {
+    let input = load_shoot(SHOOT.replace("maxPods: 64", "imageMaximumGCAge: 1h")).unwrap();
+    let warning = input.warnings()[0].to_string();
+    let expected = "shoot.yaml:13:7: spec.kubernetes.kubelet.imageMaximumGCAge: this field is not";
+    assert!(warning.contains(expected), "{warning}");
+}
+
+#[test]
+fn a_project_and_a_seed_supply_the_namespace_and_the_networks() {
+    let garden = "
+apiVersion: core.gardener.cloud/v1beta1
+kind: Project
+metadata: {name: fruit}
+spec: {namespace: garden-demo}
+---
+apiVersion: core.gardener.cloud/v1beta1
+kind: Seed
+metadata: {name: one}
+spec: {networks: {shootDefaults: {services: 10.7.0.0/16}}}
+---
+";
+    let input = load_shoot(garden.to_owned() + &SHOOT.replace("services:", "# services:")).unwrap();
+    assert_eq!(input.seed_namespace(), "shoot--fruit--orchard");
+    let admitted = input.admit(DefaultNetworks::default(), None).unwrap();
+    assert_eq!(admitted.shoot.spec.networking.services, "10.7.0.0/16");
+}
+
+#[test]
+fn objects_from_a_cluster_are_named_by_kind() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../flows/shoot");
+    let input = Manifests::load(&[folder]).unwrap().into_shoot().unwrap();
+    let mut shoot = input.shoot.to_json();
+    shoot["spec"]["region"] = 7.into();
+    let error = Manifests::from_objects(vec![shoot, input.profile.to_json()]).unwrap_err();
+    assert!(error.to_string().starts_with("Shoot orchard: spec.region: expected text"), "{error}");
+}

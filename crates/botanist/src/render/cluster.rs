@@ -1,0 +1,71 @@
+//! The Cluster, from which extensions learn about the shoot.
+
+use gardener_api::extensions::{Cluster, ClusterSpec, OPERATION_ANNOTATION};
+use gardener_api::garden::{API_VERSION, Manifest, Shoot};
+use serde_json::{Value, json};
+
+use super::{Result, owned, size};
+use crate::Input;
+
+/// The rest of the metadata changes with every write to the original.
+const STABLE_METADATA: &[&str] = &["annotations", "labels", "name", "namespace", "uid"];
+/// The rest of the status reports on runs, and so changes with each of them.
+const STABLE_STATUS: &[&str] =
+    &["advertisedAddresses", "clusterIdentity", "credentials", "hibernated", "seedName", "uid"];
+
+pub(crate) fn cluster(input: &Input, admitted: &Manifest<Shoot>) -> Result<Cluster> {
+    let mut shoot = stable(admitted.to_json(), STABLE_STATUS);
+    shoot["status"]["technicalID"] = input.seed_namespace().into();
+    let seed = input.seed.as_ref().map_or_else(|| made_up_seed(input), |seed| seed.to_json());
+    let mut cluster = Cluster {
+        metadata: owned(None, input.seed_namespace(), &[]),
+        spec: ClusterSpec {
+            shoot,
+            cloud_profile: stable(input.profile.to_json(), &[]),
+            seed: Some(stable(seed, &["clusterIdentity", "kubernetesVersion"])),
+        },
+    };
+    if size::of(&cluster) > size::OBJECT_BYTES {
+        drop_node_only_settings(&mut cluster.spec.shoot);
+    }
+    size::check_object("the Cluster", &cluster, "shorten the Shoot or its CloudProfile")?;
+    Ok(cluster)
+}
+
+/// The Shoot that was last written to a Cluster, by us or by gardenlet.
+pub(crate) fn previous_shoot(cluster: &Cluster) -> Manifest<Shoot> {
+    Manifest::decode(cluster.spec.shoot.clone()).0
+}
+
+fn stable(mut object: Value, status: &[&str]) -> Value {
+    let mut retain = |pointer: &str, keep: &dyn Fn(&str) -> bool| {
+        if let Some(entries) = object.pointer_mut(pointer).and_then(Value::as_object_mut) {
+            entries.retain(|key, _| keep(key));
+        }
+    };
+    retain("/metadata", &|key| STABLE_METADATA.contains(&key));
+    retain("/metadata/annotations", &|key| {
+        ![OPERATION_ANNOTATION, "kubectl.kubernetes.io/last-applied-configuration"].contains(&key)
+    });
+    retain("/status", &|key| status.contains(&key));
+    object
+}
+
+/// These reach extensions in each pool's OperatingSystemConfigs, and can be large.
+fn drop_node_only_settings(shoot: &mut Value) {
+    let pools = shoot.pointer_mut("/spec/provider/workers").and_then(Value::as_array_mut);
+    for pool in pools.into_iter().flatten().filter_map(Value::as_object_mut) {
+        pool.retain(|key, _| key != "caBundle" && key != "sysctls");
+    }
+}
+
+/// Gardener v1.85's CRD requires a seed.
+fn made_up_seed(input: &Input) -> Value {
+    let spec = &input.shoot.spec;
+    json!({
+        "apiVersion": API_VERSION,
+        "kind": "Seed",
+        "metadata": {"name": input.seed_name().unwrap_or(input.name())},
+        "spec": {"provider": {"type": spec.provider.type_, "region": spec.region}},
+    })
+}

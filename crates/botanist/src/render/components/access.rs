@@ -1,0 +1,35 @@
+//! SSH access to a node.
+
+use super::{daemon, oneshot};
+use crate::render::PoolView;
+use crate::render::parts::{Activation, Parts, encoded, node_file};
+use crate::render::shell::{self, Argument};
+
+pub(super) fn sshd_ensurer(pool: PoolView<'_>) -> Parts {
+    const SCRIPT: &str = "/var/lib/sshd-ensurer/run.sh";
+    let enabled = pool.blueprint.shoot.has_ssh_access().to_string();
+    let script =
+        shell::fill(node_file!("sshd-ensurer.sh"), &[("SSH_ACCESS", Argument::Text(&enabled))]);
+    let description = "Keeps the SSH server in the state that the Shoot asks for";
+    let unit = daemon(description, "network.target", 15, &format!("ExecStart={SCRIPT}"));
+    Parts::default().unit(
+        "sshd-ensurer.service",
+        Activation::Start,
+        unit,
+        [encoded(SCRIPT, 0o755, script)],
+    )
+}
+
+pub(super) fn gardener_user(pool: PoolView<'_>) -> Parts {
+    const SCRIPT: &str = "/var/lib/gardener-user/run.sh";
+    if !pool.blueprint.shoot.has_ssh_access() {
+        return Parts::default();
+    }
+    let keys = pool.surroundings().ssh_keys.join("\n");
+    let files = [
+        encoded("/var/lib/gardener-user-authorized-keys", 0o644, keys),
+        encoded(SCRIPT, 0o755, node_file!("gardener-user.sh")),
+    ];
+    let unit = oneshot("Sets up the user for SSH access", "After=local-fs.target", SCRIPT);
+    Parts::default().unit("gardener-user.service", Activation::Enable, unit, files)
+}

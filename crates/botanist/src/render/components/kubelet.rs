@@ -1,0 +1,92 @@
+//! The kubelet's unit, flags and watchdog.
+
+use gardener_api::garden::CONTAINERD;
+use gardener_api::{Version, labels};
+
+use super::{daemon, kubelet_config};
+use crate::images;
+use crate::render::parts::{Activation, Parts, encoded, node_file};
+use crate::render::{PoolView, Result, yaml};
+
+pub(super) const CA_PATH: &str = "/var/lib/kubelet/ca.crt";
+const CONFIG_PATH: &str = "/var/lib/kubelet/config/kubelet";
+const INSTALL: &str = "ExecStartPre=/var/lib/kubelet/copy-kubernetes-binary.sh";
+const MONITOR: &str = "/opt/bin/health-monitor-kubelet";
+
+pub(super) fn kubelet(pool: PoolView<'_>) -> Result<Parts> {
+    let files = [
+        encoded(CA_PATH, 0o644, &pool.surroundings().kubelet_ca),
+        encoded(CONFIG_PATH, 0o644, yaml(&kubelet_config::configuration(pool)?)?),
+    ];
+    // Provider extensions parse and extend this command line, which is why it holds no quotes.
+    // Validation has left nothing in it that would need any.
+    let flags = flags(pool)?.join(" \\\n    ");
+    let service = format!(
+        "EnvironmentFile=-/var/lib/kubelet/extra_args
+{INSTALL} kubelet
+ExecStart=/opt/bin/kubelet \\\n    {flags} $KUBELET_EXTRA_ARGS"
+    );
+    let unit = daemon("The kubelet", &format!("{}.service", pool.spec.cri.name), 5, &service);
+    let service = format!("{INSTALL} kubectl\nExecStart={MONITOR}");
+    let monitor = daemon("Watches the kubelet", "kubelet.service", 5, &service);
+    let script = encoded(MONITOR, 0o755, node_file!("health-monitor-kubelet.sh"));
+    Ok(Parts::default().unit("kubelet.service", Activation::EnableAndStart, unit, files).unit(
+        "kubelet-monitor.service",
+        Activation::EnableAndStart,
+        monitor,
+        [script],
+    ))
+}
+
+fn flags(pool: PoolView<'_>) -> Result<Vec<String>> {
+    let label_flag = |key: &str, value: &str| format!("--node-labels={key}={value}");
+    let node_labels = pool.blueprint.shoot.node_labels(pool.spec);
+    let allowed = node_labels.iter().filter(|(key, _)| kubelet_may_set(key));
+    let mut label_flags: Vec<_> = allowed.map(|(key, value)| label_flag(key, value)).collect();
+    label_flags.sort();
+    let first = vec![
+        "--bootstrap-kubeconfig=/var/lib/kubelet/kubeconfig-bootstrap".to_owned(),
+        format!("--config={CONFIG_PATH}"),
+        "--kubeconfig=/var/lib/kubelet/kubeconfig-real".to_owned(),
+        label_flag(labels::KUBERNETES_VERSION, pool.version_text()),
+    ];
+    Ok([first, label_flags, runtime_flags(pool)?, vec!["--v=2".to_owned()]].concat())
+}
+
+fn runtime_flags(pool: PoolView<'_>) -> Result<Vec<String>> {
+    if pool.spec.cri.name == CONTAINERD {
+        let remote =
+            (pool.version() < Version::new(1, 27, 0)).then_some("--container-runtime=remote");
+        let flags = [
+            "--container-runtime-endpoint=unix:///run/containerd/containerd.sock",
+            "--runtime-cgroups=/system.slice/containerd.service",
+        ];
+        return Ok(flags.into_iter().chain(remote).map(str::to_owned).collect());
+    }
+    let deadline = pool.kubelet().image_pull_progress_deadline.clone().unwrap_or("1m".into());
+    Ok(vec![
+        "--network-plugin=cni".to_owned(),
+        "--cni-bin-dir=/opt/cni/bin/".to_owned(),
+        "--cni-conf-dir=/etc/cni/net.d/".to_owned(),
+        format!("--image-pull-progress-deadline={deadline}"),
+        format!("--pod-infra-container-image={}", pool.image(images::PAUSE)?),
+    ])
+}
+
+/// A kubelet refuses to start with other labels from Kubernetes' own domains. The machine
+/// controller still sets those, from the Worker.
+fn kubelet_may_set(key: &str) -> bool {
+    let Some((prefix, name)) = key.split_once('/') else { return true };
+    let under = |domain: &str| {
+        prefix.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    };
+    match (prefix, name) {
+        ("kubernetes.io", "hostname" | "os" | "arch")
+        | ("beta.kubernetes.io", "os" | "arch" | "instance-type")
+        | ("topology.kubernetes.io" | "failure-domain.beta.kubernetes.io", "zone" | "region") => {
+            true
+        }
+        _ if under("kubelet.kubernetes.io") || under("node.kubernetes.io") => true,
+        _ => !under("kubernetes.io") && !under("k8s.io"),
+    }
+}

@@ -1,0 +1,180 @@
+use std::path::Path;
+use std::process::Command;
+
+use gardener_api::extensions::OperatingSystemConfig;
+use serde_json::{Value, json};
+
+use super::executor::CloudConfig;
+use super::*;
+use crate::Manifests;
+
+/// The example shoot, after `edit` has changed its spec.
+fn example_with(options: &Options, edit: impl FnOnce(&mut Value)) -> (Input, Blueprint) {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../flows/shoot");
+    let input = Manifests::load(&[folder]).unwrap().into_shoot().unwrap();
+    let mut shoot = input.shoot.to_json();
+    edit(&mut shoot["spec"]);
+    let seed = json!({
+        "apiVersion": shoot["apiVersion"], "kind": "Seed",
+        "metadata": {"name": "one"}, "spec": {"ingress": {"domain": "ingress.example.com"}},
+    });
+    let objects = vec![shoot, input.profile.to_json(), seed];
+    let input = Manifests::from_objects(objects).unwrap().into_shoot().unwrap();
+    let surroundings = preview::made_up_surroundings(&input, options, &mut Vec::new()).unwrap();
+    let admitted = input.admit_offline().unwrap().shoot;
+    let blueprint = Blueprint::new(&input, admitted, options, surroundings);
+    (input, blueprint)
+}
+
+fn example(edit: impl FnOnce(&mut Value)) -> Blueprint {
+    example_with(&Options::default(), edit).1
+}
+
+fn original(blueprint: &Blueprint, pool: usize) -> OperatingSystemConfig {
+    blueprint.pools().nth(pool).unwrap().configs().unwrap().reconcile
+}
+
+fn file(config: &OperatingSystemConfig, path: &str) -> Option<String> {
+    let file = config.spec.files.iter().find(|file| file.path.ends_with(path))?;
+    String::from_utf8(file.content.inline.as_ref()?.decode().unwrap()).ok()
+}
+
+fn unit(config: &OperatingSystemConfig, name: &str) -> Option<String> {
+    config.spec.units.iter().find(|unit| unit.name == name)?.content.clone()
+}
+
+fn kubelet(blueprint: &Blueprint, pool: usize) -> Value {
+    serde_saphyr::from_str(&file(&original(blueprint, pool), "/config/kubelet").unwrap()).unwrap()
+}
+
+#[test]
+fn both_configs_have_their_units_and_files_in_order() {
+    let mut outline = String::new();
+    for config in example(|_| {}).pools().nth(1).unwrap().configs().unwrap().both() {
+        outline += &format!("{}\n", config.metadata.name.as_ref().unwrap());
+        for unit in &config.spec.units {
+            let (name, files) = (&unit.name, unit.file_paths.len());
+            outline += &format!("  {name} {:?} {:?}, {files} files\n", unit.command, unit.enable);
+        }
+        for file in &config.spec.files {
+            outline += &format!("  {:o} {}\n", file.permissions.unwrap(), file.path);
+        }
+    }
+    insta::assert_snapshot!(outline);
+}
+
+#[test]
+fn a_pools_kubelet_settings_replace_the_shoots() {
+    let config = original(&example(|_| {}), 1);
+    let (unit, file) = (unit(&config, "kubelet.service"), file(&config, "/config/kubelet"));
+    insta::assert_snapshot!(unit.unwrap() + "\n" + &file.unwrap());
+}
+
+#[test]
+fn the_memory_threshold_follows_the_machine_only_where_the_block_is_given() {
+    let memory = |blueprint: &Blueprint, pool| {
+        kubelet(blueprint, pool)["evictionHard"]["memory.available"].clone()
+    };
+    assert_eq!(memory(&example(|_| {}), 0), "100Mi");
+    let with_block = example(|spec| spec["kubernetes"]["kubelet"]["evictionHard"] = json!({}));
+    assert_eq!([memory(&with_block, 0), memory(&with_block, 2)], ["1Gi", "5%"]);
+}
+
+#[test]
+fn flags_follow_the_version_and_leave_out_labels_that_a_kubelet_refuses() {
+    let blueprint = example(|spec| {
+        let pool = &mut spec["provider"]["workers"][0];
+        pool["kubernetes"]["version"] = "1.26".into();
+        pool["labels"] = json!({"node-role.kubernetes.io/db": "", "x.node.kubernetes.io/a": "b"});
+    });
+    let unit = unit(&original(&blueprint, 0), "kubelet.service").unwrap();
+    assert!(unit.contains("--container-runtime=remote") && unit.contains("version=1.26.11"));
+    assert!(unit.contains("x.node.kubernetes.io/a=b") && !unit.contains("node-role"), "{unit}");
+}
+
+#[test]
+fn a_pools_sysctl_replaces_the_default_in_either_spelling() {
+    let blueprint = example(|spec| {
+        spec["provider"]["workers"][0]["sysctls"] = json!({"kernel.panic": "3"});
+    });
+    let text = file(&original(&blueprint, 0), "99-k8s-general.conf").unwrap();
+    assert!(text.contains("\nkernel.panic = 3\n") && !text.contains("kernel/panic ="), "{text}");
+    assert!(text.contains("\nvm/overcommit_memory = 1\n") && text.lines().is_sorted());
+}
+
+#[test]
+fn a_pools_ca_reaches_that_pool_alone_and_once() {
+    let ca = "-----BEGIN CERTIFICATE-----\npool\n-----END CERTIFICATE-----";
+    let blueprint = example(|spec| spec["provider"]["workers"][0]["caBundle"] = ca.into());
+    let bundles = [0, 1].map(|pool| file(&original(&blueprint, pool), "ROOTcerts.crt").unwrap());
+    let cluster = &blueprint.surroundings.cluster_ca;
+    assert_eq!(bundles, [format!("\n{cluster}\n{ca}"), format!("\n{cluster}")]);
+}
+
+#[test]
+fn without_ssh_access_there_is_no_user_and_no_key() {
+    let off = json!({"sshAccess": {"enabled": false}});
+    let blueprint = example(|spec| spec["provider"]["workersSettings"] = off);
+    let config = original(&blueprint, 0);
+    assert_eq!(unit(&config, "gardener-user.service"), None);
+    assert!(file(&config, "sshd-ensurer/run.sh").unwrap().contains("SSH_ACCESS='false'"));
+    assert_eq!(blueprint.worker([&b"x"[..]; 3], None).spec.ssh_public_key, None);
+}
+
+#[test]
+fn node_logging_ships_to_the_seeds_ingress() {
+    let (_, blueprint) =
+        example_with(&Options { node_logging: true, ..Options::default() }, |_| {});
+    let config = file(&original(&blueprint, 0), "valitail/config/config").unwrap();
+    assert!(config.contains("https://v--demo--orchard.ingress.example.com/vali/api/v1/push"));
+}
+
+#[test]
+fn the_worker_keeps_what_others_know_while_the_machine_type_stays() {
+    let blueprint = example(|_| {});
+    let mut live = blueprint.worker([&b"old"[..]; 3], Some(json!({"vpc": "v-1"})));
+    live.spec.pools[1].machine_type = "other".into();
+    live.spec.pools.iter_mut().for_each(|pool| pool.node_template = Some(Default::default()));
+    let mut worker = blueprint.worker([&b"new"[..]; 3], None);
+    worker::keep_from_live(&mut worker, &live);
+    assert_eq!(worker.spec.pools[0].node_template, live.spec.pools[0].node_template);
+    insta::assert_snapshot!(
+        yaml(&json!([worker.spec.infrastructure_provider_status, worker.spec.pools[1]])).unwrap()
+    );
+}
+
+#[test]
+fn the_cluster_ignores_what_changes_with_every_run() {
+    let (input, blueprint) = example_with(&Options::default(), |_| {});
+    let mut later = blueprint.shoot.to_json();
+    later["metadata"]["resourceVersion"] = "7".into();
+    later["status"] = json!({"lastOperation": {"state": "Failed"}, "observedGeneration": 2});
+    let (later, _) = Manifest::decode(later);
+    let render = |shoot| cluster::cluster(&input, shoot).unwrap();
+    assert_eq!(render(&later), render(&blueprint.shoot));
+}
+
+#[test]
+#[ignore = "needs shellcheck"]
+fn every_script_passes_shellcheck() {
+    let (_, blueprint) =
+        example_with(&Options { node_logging: true, ..Options::default() }, |_| {});
+    let config = original(&blueprint, 1);
+    let cloud_config = CloudConfig {
+        content: b"true".to_vec(),
+        command: "bash 'a file'".into(),
+        units: vec!["a.service".into()],
+        files: vec!["/it's here".into()],
+    };
+    let executor = blueprint.pools().nth(1).unwrap().script_text(&cloud_config, None).unwrap();
+    let files = config.spec.files.iter().filter_map(|found| file(&config, &found.path));
+    let others = [executor, parts::node_file!("copy-kubernetes-binary.sh").to_owned()];
+    let scripts: Vec<_> = files.filter(|text| text.starts_with("#!")).chain(others).collect();
+    assert_eq!(scripts.len(), 10);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for script in scripts {
+        std::fs::write(&file, script).unwrap();
+        let output = Command::new("shellcheck").arg(file.path()).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+    }
+}
