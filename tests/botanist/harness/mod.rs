@@ -5,6 +5,7 @@
 mod files;
 mod objects;
 mod process;
+mod proxy;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use tokio::time::{Instant, sleep};
 pub(crate) use self::files::{Files, repository, shared};
 pub(crate) use self::objects::{Snapshot, create, patch};
 pub(crate) use self::process::{Ended, Process, botanist};
+pub(crate) use self::proxy::{Call, Fault, Proxy};
 
 /// Long enough for a loaded machine. No passing test waits for it.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
@@ -83,8 +85,11 @@ impl Stage {
 
     /// Stops the counterparts, and starts all but the `absent` again.
     pub(crate) async fn serve_without(&mut self, absent: &[Counterpart]) {
+        self.serve(Options { without: absent.to_vec(), ..Options::default() }).await;
+    }
+
+    pub(crate) async fn serve(&mut self, options: Options) {
         self.counterparts.shutdown().await;
-        let options = Options { without: absent.to_vec(), ..Options::default() };
         self.counterparts = self.landscape.serve(&options).unwrap();
     }
 

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
+use botanist::{Diagnostics, Manifests, Mode};
 
 use crate::exit;
 use crate::landscape::{self, Tenant};
@@ -18,12 +19,19 @@ pub(crate) struct Args {
     /// Where to write seed.kubeconfig and shoot.kubeconfig, and then the file `ready`
     #[arg(long)]
     dir: PathBuf,
+    /// Shoots to prepare namespaces and secrets for: a file, a folder, or - for standard input;
+    /// repeatable
+    #[arg(short = 'f', long = "filename", value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// The wire format whose CRDs to install: auto or downloader
+    #[arg(long, default_value_t)]
+    mode: Mode,
     #[command(flatten)]
     landscape: landscape::Options,
 }
 
 pub(crate) async fn run(args: Args) -> exit::Result {
-    let tenants: Vec<Tenant> = Vec::new();
+    let tenants = tenants(&args.paths).map_err(exit::Error::usage)?;
     let folder = Folder::claim(&args.dir)
         .with_context(|| format!("--dir {}", args.dir.display()))
         .map_err(exit::Error::usage)?;
@@ -37,6 +45,17 @@ pub(crate) async fn run(args: Args) -> exit::Result {
         std::future::pending().await
     };
     Signals::listen()?.interrupt(serve).await
+}
+
+fn tenants(paths: &[PathBuf]) -> Result<Vec<Tenant>, Diagnostics> {
+    if paths.is_empty() {
+        return Ok(Vec::new());
+    }
+    let tenant = |shoot: botanist::Input| Tenant {
+        namespace: shoot.namespace().into(),
+        seed_namespace: shoot.seed_namespace().into(),
+    };
+    Ok(Manifests::load(paths)?.into_shoots()?.into_iter().map(tenant).collect())
 }
 
 /// The folder that tells others about the sandbox. Its files go when the sandbox does.

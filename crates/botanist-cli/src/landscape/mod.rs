@@ -6,6 +6,7 @@ mod nodes;
 mod prepare;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -32,6 +33,9 @@ pub struct Options {
     /// How many nodes to simulate in each pool [default: the pool's minimum]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=5000))]
     pub nodes: Option<u16>,
+    /// How often the resource manager repairs its objects, if not at its own default.
+    #[arg(skip)]
+    pub sync_period: Option<Duration>,
 }
 
 /// A controller that answers botanist's objects.
@@ -121,7 +125,9 @@ impl Landscape {
             let shoot = shoot_user.client()?;
             match counterpart {
                 Counterpart::ResourceManager => {
-                    tasks.spawn(resource_manager::run(seed, shoot, <_>::default()));
+                    let mut settings = resource_manager::Options::default();
+                    settings.sync_period = options.sync_period.unwrap_or(settings.sync_period);
+                    tasks.spawn(resource_manager::run(seed, shoot, settings));
                 }
                 Counterpart::OsGardenlinux => {
                     let mut options = os_gardenlinux::Options::default();
