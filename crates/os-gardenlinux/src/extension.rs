@@ -69,6 +69,7 @@ pub async fn serve<A: Actuator>(seed: Client, namespace: Option<&str>, actuator:
         .applied_objects()
         .predicate_filter(predicates::generation.combine(predicates::annotations), <_>::default());
     Controller::for_stream(requests, store)
+        .trigger_backoff(watch_backoff())
         .with_config(controller::Config::default().concurrency(16))
         .run(reconcile, retry, Arc::new(Server { seed, actuator }))
         .for_each(async |result| {
@@ -77,6 +78,12 @@ pub async fn serve<A: Actuator>(seed: Client, namespace: Option<&str>, actuator:
             }
         })
         .await;
+}
+
+/// kube's own pauses grow to a minute, and every reconcile that waits for us would feel them.
+pub fn watch_backoff() -> watcher::ExponentialBackoff {
+    let pauses = backon::ExponentialBuilder::new().with_jitter().without_max_times();
+    pauses.with_min_delay(Duration::from_millis(200)).with_max_delay(Duration::from_secs(2)).into()
 }
 
 struct Server<A> {

@@ -27,6 +27,7 @@ pub(crate) async fn run(source: Client, target: Client, options: Options) {
     let manager = Arc::new(Manager { source, target: Target::new(target), options });
     Controller::for_stream(changes, store.clone())
         .watches(secrets, watcher::Config::default(), move |secret| readers(&store, &secret))
+        .trigger_backoff(error::watch_backoff())
         .with_config(Config::default().concurrency(16))
         .run(
             async |resource, manager| error::within_timeout(manager.pass(&resource)).await,

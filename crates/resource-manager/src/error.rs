@@ -62,3 +62,9 @@ pub(crate) async fn log_watch_error<T>(
         tracing::warn!(%error, "the resource manager cannot watch");
     }
 }
+
+/// At most a few seconds, so that work resumes soon after an outage.
+pub(crate) fn watch_backoff() -> watcher::ExponentialBackoff {
+    let pauses = backon::ExponentialBuilder::new().with_max_delay(Duration::from_secs(2));
+    pauses.with_min_delay(Duration::from_millis(200)).with_jitter().without_max_times().into()
+}

@@ -28,6 +28,7 @@ pub(crate) async fn run(source: Client, target: Client, options: Options) {
         options.watched::<Secret>(&source),
         watcher::Config::default().labels(&selector),
     )
+    .trigger_backoff(error::watch_backoff())
     .with_config(Config::default().concurrency(16))
     .run(
         async |secret, requestor| error::within_timeout(requestor.pass(&secret)).await,

@@ -15,7 +15,7 @@ use kube::runtime::controller::{self, Action, Controller};
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Api, Client, Config, ResourceExt};
-use os_gardenlinux::extension::Error;
+use os_gardenlinux::extension::{Error, watch_backoff};
 use serde_json::json;
 
 use super::machines::{SECRET_ANNOTATION, SIMULATED_LABEL};
@@ -41,6 +41,7 @@ pub(super) async fn run(admin: Client, config: Config) {
     let nodes = Nodes { admin, config, pool_secrets, credentials: Mutex::default() };
     controller
         .watches_stream(changes.reflect(writer).applied_objects(), readers)
+        .trigger_backoff(watch_backoff())
         .with_config(controller::Config::default().concurrency(16))
         .run(async |node, nodes| nodes.follow(&node).await, retry, Arc::new(nodes))
         .for_each(async |_| ())
