@@ -1,1 +1,86 @@
-//! A DAG flow engine for async Rust: typed tasks, retries, deadlines and reports.
+//! A DAG flow engine for async Rust, made for Kubernetes controllers.
+//!
+//! Describe tasks in a [`Graph`], build it once into a [`Flow`], and run that as often as you
+//! like. Every [`Run`] ends in a [`Report`] that says what became of each task, and why.
+//!
+//! ```
+//! use flow::{Graph, Retry, TaskError, secs};
+//!
+//! struct Site {
+//!     paused: bool,
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let mut graph = Graph::<Site>::new("publish");
+//! let pages = graph.task("render").run(|_| async { Ok(vec!["index.html"]) });
+//! let upload = graph
+//!     .task("upload")
+//!     .input(pages) // the edge and the typed value, in one
+//!     .retry(Retry::every(secs(5)).within(secs(30)))
+//!     .run(|_, pages| async move { Ok(pages.len()) });
+//! graph
+//!     .task("announce")
+//!     .after(upload)
+//!     .skip_if("the site is paused", |site| site.paused)
+//!     .run(|_| async { Err::<(), _>(TaskError::severe("no audience")) });
+//! let flow = graph.build()?;
+//!
+//! let report = flow.run(Site { paused: true }).await;
+//! report.result()?;
+//! assert_eq!(report.output(upload).as_deref(), Some(&1));
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | To | See |
+//! | --- | --- |
+//! | order, skip, nest and fan out tasks | [`TaskBuilder`] |
+//! | retry, wait and fail | [`Retry`], [`TaskError`], [`Cx::waiting`] |
+//! | cancel, limit and observe a run | [`Run`], [`Limit`], [`Observer`], [`Monitor`] |
+//! | run in reverse | [`Flow::teardown`], [`Report::rollback`] |
+//! | resume after a crash | [`journal`] |
+//! | draw a flow or a run | [`Snapshot::dot`] |
+//! | test a flow | `flow::testing`, behind the feature `testing` |
+
+#[cfg(feature = "backoff")]
+mod backoff;
+mod cancel;
+mod cx;
+mod dot;
+mod error;
+mod events;
+mod flow;
+mod graph;
+pub mod journal;
+mod limit;
+mod plan;
+mod report;
+mod retry;
+mod run;
+#[cfg(feature = "testing")]
+pub mod testing;
+mod time;
+
+pub use crate::cancel::CancelToken;
+pub use crate::cx::{Cx, waiting, working};
+pub use crate::dot::Dot;
+pub use crate::error::{Failure, ResultExt, Severity, TaskError};
+pub use crate::events::{Event, EventKind, Monitor, Observer};
+pub use crate::flow::Flow;
+pub use crate::graph::{
+    BuildError, Dependency, FanOutBuilder, Graph, Group, Handle, Input, Items, Mistake,
+    MistakeKind, Optional, TaskBuilder,
+};
+pub use crate::limit::Limit;
+pub use crate::report::{
+    Attempt, Outcome, Report, Snapshot, State, TaskKind, TaskReport, TimeSpent,
+};
+pub use crate::retry::Retry;
+pub use crate::run::Run;
+pub use crate::time::{millis, mins, secs};
+
+/// Locks a mutex whose data stays consistent even if a holder panicked.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,367 @@
+//! What a task returns when it does not succeed, and what callers get back.
+
+use std::any::Any;
+use std::error::Error;
+use std::fmt::{self, Display, Write as _};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+type BoxError = Box<dyn Error + Send + Sync>;
+
+/// Whether trying again can help.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Severity {
+    /// Try again, as the task's policy allows.
+    Minor,
+    /// Fail now, through any nesting of retries.
+    Severe,
+}
+
+impl Severity {
+    /// The word that reports use.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Minor => "minor",
+            Self::Severe => "severe",
+        }
+    }
+}
+
+impl Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Nature {
+    Error,
+    Timeout,
+    /// Made by the engine for the task at hand; to any other task it is a plain timeout.
+    AttemptTimeout,
+    NotReady,
+    Skip,
+}
+
+impl Nature {
+    fn inherited(self) -> Self {
+        if self == Self::AttemptTimeout { Self::Timeout } else { self }
+    }
+}
+
+/// An error with its classification.
+///
+/// It is the `source()` of a [`Failure`], because that link is all that survives when `anyhow` or
+/// `io::Error` wraps one.
+#[derive(Debug)]
+struct Marker {
+    severity: Severity,
+    nature: Nature,
+    codes: Vec<String>,
+    retry_after: Option<Duration>,
+    prefix: String,
+    error: BoxError,
+}
+
+impl Marker {
+    fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if f.alternate() {
+            f.write_str(&self.message())
+        } else {
+            write!(f, "{}{}", self.prefix, self.error)
+        }
+    }
+
+    fn message(&self) -> String {
+        let mut message = format!("{}{}", self.prefix, self.error);
+        for cause in chain(self.source()).filter(|cause| !cause.is::<Self>()) {
+            // Many errors print their source and chain it too.
+            let cause = cause.to_string();
+            if !message.contains(&cause) {
+                let _ = write!(message, ": {cause}");
+            }
+        }
+        message
+    }
+
+    fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
+        let first: &(dyn Error + 'static) = &*self.error;
+        std::iter::successors(Some(first), |&link| match link.downcast_ref::<Self>() {
+            Some(marker) => Some(&*marker.error),
+            None => link.source(),
+        })
+        .find_map(|link| link.downcast_ref())
+    }
+}
+
+impl Display for Marker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} error", self.severity)?;
+        if self.codes.is_empty() { Ok(()) } else { write!(f, " ({})", self.codes.join(", ")) }
+    }
+}
+
+impl Error for Marker {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        let mut next = self.error.source();
+        while let Some(inner) = next.and_then(|link| link.downcast_ref::<Self>()) {
+            next = inner.error.source();
+        }
+        next
+    }
+}
+
+fn chain<'a>(
+    first: Option<&'a (dyn Error + 'static)>,
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(first, |&link| link.source())
+}
+
+/// Why an attempt did not succeed.
+///
+/// `?` turns any error, `anyhow::Error` or string into a *minor* one, unless it wraps a
+/// [`Failure`], whose severity, codes and hint it then keeps. That conversion is why this type
+/// cannot implement [`Error`]; [`Failure`] does.
+///
+/// ```
+/// use flow::{ResultExt, TaskError};
+///
+/// fn replicas(text: &str, ready: u32) -> Result<u32, TaskError> {
+///     let wanted: u32 = text.parse().severe()?;
+///     if ready < wanted {
+///         return Err(TaskError::not_ready(format!("{ready} of {wanted} replicas are ready")));
+///     }
+///     Ok(wanted)
+/// }
+/// assert!(replicas("three", 0).unwrap_err().is_severe());
+/// assert!(replicas("3", 0).unwrap_err().is_not_ready());
+/// ```
+pub struct TaskError(Box<Marker>);
+
+impl TaskError {
+    /// An error that is retried under the task's policy.
+    pub fn minor(error: impl Into<Self>) -> Self {
+        error.into().with_severity(Severity::Minor)
+    }
+
+    /// An error that fails the task now.
+    pub fn severe(error: impl Into<Self>) -> Self {
+        error.into().with_severity(Severity::Severe)
+    }
+
+    /// No error: what the task waits for has not happened yet.
+    ///
+    /// The task is tried again under its policy and shows as waiting, with this reason. Each try
+    /// counts as an attempt, so a task without a policy fails.
+    pub fn not_ready(reason: impl Into<String>) -> Self {
+        Self::from(reason.into()).with_nature(Nature::NotReady)
+    }
+
+    /// No error: the task found that it has nothing to do, and ends as skipped.
+    pub fn skip(reason: impl Into<String>) -> Self {
+        Self::from(reason.into()).with_nature(Nature::Skip)
+    }
+
+    /// Adds a code that programs can act on, such as `ERR_CONFIGURATION_PROBLEM`.
+    #[must_use]
+    pub fn with_code(mut self, code: impl Into<String>) -> Self {
+        let code = code.into();
+        if !self.0.codes.contains(&code) {
+            self.0.codes.push(code);
+        }
+        self
+    }
+
+    /// Asks for at least this pause before the next attempt.
+    #[must_use]
+    pub fn retry_after(mut self, pause: Duration) -> Self {
+        self.0.retry_after = Some(pause);
+        self
+    }
+
+    /// Puts what was being done before the message: `reading the secret: connection refused`.
+    #[must_use]
+    pub fn during(mut self, step: impl Display) -> Self {
+        self.0.prefix = format!("{step}: {}", self.0.prefix);
+        self
+    }
+
+    /// Whether the error ends its task without a retry.
+    pub fn is_severe(&self) -> bool {
+        self.0.severity == Severity::Severe
+    }
+
+    /// Whether it came from [`not_ready`](Self::not_ready).
+    pub fn is_not_ready(&self) -> bool {
+        self.0.nature == Nature::NotReady
+    }
+
+    /// The first error of type `E` among this error and its causes.
+    pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
+        self.0.downcast_ref()
+    }
+
+    pub(crate) fn with_nature(mut self, nature: Nature) -> Self {
+        self.0.nature = nature;
+        self
+    }
+
+    pub(crate) fn with_severity(mut self, severity: Severity) -> Self {
+        self.0.severity = severity;
+        if matches!(self.0.nature, Nature::NotReady | Nature::Skip) {
+            self.0.nature = Nature::Error;
+        }
+        self
+    }
+
+    pub(crate) fn from_panic(payload: &(dyn Any + Send)) -> Self {
+        let text = payload
+            .downcast_ref::<&str>()
+            .copied()
+            .or(payload.downcast_ref::<String>().map(String::as_str));
+        Self::severe(format!("panicked: {}", text.unwrap_or("no message")))
+    }
+}
+
+/// Calls the user's code, turning a panic into a severe error.
+#[inline]
+pub(crate) fn isolate<T>(call: impl FnOnce() -> Result<T, TaskError>) -> Result<T, TaskError> {
+    catch_unwind(AssertUnwindSafe(call))
+        .unwrap_or_else(|payload| Err(TaskError::from_panic(&*payload)))
+}
+
+impl<E: Into<BoxError>> From<E> for TaskError {
+    fn from(error: E) -> Self {
+        let error = error.into();
+        let inner = chain(Some(&*error)).find_map(|link| link.downcast_ref::<Marker>());
+        Self(Box::new(Marker {
+            severity: inner.map_or(Severity::Minor, |inner| inner.severity),
+            nature: inner.map_or(Nature::Error, |inner| inner.nature.inherited()),
+            codes: inner.map(|inner| inner.codes.clone()).unwrap_or_default(),
+            retry_after: inner.and_then(|inner| inner.retry_after),
+            prefix: String::new(),
+            error,
+        }))
+    }
+}
+
+/// `{}` shows the error, and `{:#}` its causes too.
+impl Display for TaskError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.describe(f)
+    }
+}
+
+impl fmt::Debug for TaskError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self:#} [{}]", self.0)
+    }
+}
+
+/// Classifies the error of a `Result` on its way to `?`.
+pub trait ResultExt<T>: Sized + sealed::Sealed {
+    /// Marks the error as severe: the task fails without a retry.
+    fn severe(self) -> Result<T, TaskError>;
+
+    /// Marks the error as minor, even if it wraps a severe one.
+    fn minor(self) -> Result<T, TaskError>;
+
+    /// Puts what was being done before the error's message.
+    fn during(self, step: impl Display) -> Result<T, TaskError>;
+}
+
+mod sealed {
+    pub trait Sealed {}
+    impl<T, E> Sealed for Result<T, E> {}
+}
+
+impl<T, E: Into<TaskError>> ResultExt<T> for Result<T, E> {
+    fn severe(self) -> Result<T, TaskError> {
+        self.map_err(TaskError::severe)
+    }
+
+    fn minor(self) -> Result<T, TaskError> {
+        self.map_err(TaskError::minor)
+    }
+
+    fn during(self, step: impl Display) -> Result<T, TaskError> {
+        self.map_err(|error| error.into().during(step))
+    }
+}
+
+/// How an attempt, a task, a run or a retry loop failed. Cheap to clone.
+///
+/// `{}` shows the error, and `{:#}` its causes too. The first link of its `source()` chain names
+/// the severity and the codes; the causes follow.
+#[derive(Clone)]
+pub struct Failure(Arc<Marker>);
+
+impl Failure {
+    /// Whether trying again can help.
+    pub fn severity(&self) -> Severity {
+        self.0.severity
+    }
+
+    /// Whether the severity is [`Severity::Severe`].
+    pub fn is_severe(&self) -> bool {
+        self.0.severity == Severity::Severe
+    }
+
+    /// Whether a deadline caused it.
+    pub fn is_timeout(&self) -> bool {
+        self.0.nature.inherited() == Nature::Timeout
+    }
+
+    /// The error and its causes, joined by colons.
+    pub fn message(&self) -> String {
+        self.0.message()
+    }
+
+    /// The codes from [`TaskError::with_code`].
+    pub fn codes(&self) -> &[String] {
+        &self.0.codes
+    }
+
+    /// The hint from [`TaskError::retry_after`].
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
+    }
+
+    /// The first error of type `E` among this error and its causes.
+    pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
+        self.0.downcast_ref()
+    }
+
+    pub(crate) fn nature(&self) -> Nature {
+        self.0.nature
+    }
+}
+
+impl From<TaskError> for Failure {
+    fn from(error: TaskError) -> Self {
+        Self(error.0.into())
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.describe(f)
+    }
+}
+
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self:#} [{}]", self.0)
+    }
+}
+
+impl Error for Failure {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&*self.0)
+    }
+}

@@ -1,0 +1,85 @@
+//! The checks of `Graph::build`.
+
+use std::collections::HashMap;
+
+use super::Mistake;
+use crate::plan::{Action, Draft, Edge, EdgeKind, Index, Plan, Precedence};
+
+/// Each suggestion reads every id, so many unknown ids would take quadratic time.
+const SUGGESTIONS: usize = 10;
+
+/// Finishes the draft, and adds what is wrong with it to `mistakes`.
+pub(super) fn plan(
+    mut draft: Draft,
+    named_needs: &[(Index, String)],
+    mistakes: &mut Vec<Mistake>,
+) -> Plan {
+    let named_edges = resolve_ids(&draft, named_needs, mistakes);
+    draft.edges.extend(named_edges);
+    check_actions(&draft, mistakes);
+
+    // A handle exists only once its task does, so without ids and groups no cycle can be written.
+    let may_have_cycle = draft.edges.iter().any(|edge| edge.need >= edge.task)
+        || draft.specs.iter().any(|spec| matches!(spec.action, Action::Group));
+    let plan = draft.finish();
+    if may_have_cycle {
+        let ids = |cycle: Vec<Index>| {
+            cycle.into_iter().map(|task| plan.outline.names.id(task).to_owned()).collect()
+        };
+        mistakes.extend(
+            Precedence::of(&*plan.outline).cycles().into_iter().map(ids).map(Mistake::cycle),
+        );
+    }
+    plan
+}
+
+/// Finds duplicate and unknown ids, and returns the edges that were given by id.
+fn resolve_ids(
+    draft: &Draft,
+    named_needs: &[(Index, String)],
+    mistakes: &mut Vec<Mistake>,
+) -> Vec<Edge> {
+    // A subflow's tasks were checked with its own graph, and cannot be named from outside.
+    let own = (0..).zip(&draft.specs).filter(|(_, spec)| spec.origin == 0).map(|(task, _)| task);
+    let mut by_id = HashMap::with_capacity(draft.specs.len());
+    for task in own.clone() {
+        if by_id.insert(draft.names.id(task), task).is_some() {
+            mistakes.push(Mistake::duplicate_id(draft.names.id(task)));
+        }
+    }
+    let mut edges = Vec::with_capacity(named_needs.len());
+    for (checked, (task, id)) in named_needs.iter().enumerate() {
+        if let Some(&need) = by_id.get(id.as_str()) {
+            edges.push(Edge { task: *task, need, kind: EdgeKind::Order });
+        } else {
+            let compared = if checked - edges.len() < SUGGESTIONS { usize::MAX } else { 0 };
+            let others =
+                own.clone().filter(|other| other != task).map(|other| draft.names.id(other));
+            mistakes.push(Mistake::unknown_id(
+                Some(draft.names.id(*task)),
+                id,
+                others.take(compared),
+            ));
+        }
+    }
+    edges
+}
+
+fn check_actions(draft: &Draft, mistakes: &mut Vec<Mistake>) {
+    for (task, spec) in (0..).zip(&draft.specs) {
+        if matches!(spec.action, Action::Unfinished) {
+            mistakes.push(Mistake::unsupported(
+                draft.names.id(task),
+                "has no action: end it with `run` or `join`",
+            ));
+        }
+    }
+    let required = draft.edges.iter().filter(|edge| edge.kind == EdgeKind::RequiredInput);
+    for edge in required.filter(|edge| draft.specs[edge.task as usize].options().always) {
+        let why = format!(
+            "always runs, so its input {:?} may be missing: make it `optional()`",
+            draft.names.id(edge.need)
+        );
+        mistakes.push(Mistake::unsupported(draft.names.id(edge.task), &why));
+    }
+}

@@ -1,0 +1,130 @@
+//! Wraps an attempt so that it consults the journal.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+
+use super::{Entry, Journal};
+use crate::plan::{AttemptFuture, Value};
+use crate::run::Link;
+use crate::{ResultExt, Retry, TaskError, millis};
+
+/// Turns one type of output into JSON and back.
+#[derive(Clone, Copy)]
+pub(crate) struct Codec {
+    encode: fn(&Value) -> serde_json::Result<Json>,
+    decode: fn(&Json) -> Option<Value>,
+}
+
+impl Codec {
+    pub(crate) fn of<T: Serialize + DeserializeOwned + Send + Sync + 'static>() -> Self {
+        Self {
+            encode: |value| serde_json::to_value(value.downcast::<T>().as_deref()),
+            decode: |json| T::deserialize(json).ok().map(Value::new),
+        }
+    }
+}
+
+/// A digest of the run-once tasks that came before a point in a run.
+///
+/// Journals store it, so the way it is computed (FNV-1a, 64 bits) is part of their format.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Lineage(u64);
+
+impl Lineage {
+    /// Independent of the order in which dependencies end. Equal lineages merge into the same,
+    /// so a plain task between two run-once tasks changes nothing.
+    pub(crate) fn merge(lineages: impl Iterator<Item = Self>) -> Self {
+        let mut distinct: Vec<_> = lineages.map(|lineage| lineage.0).collect();
+        distinct.sort_unstable();
+        distinct.dedup();
+        Self(distinct.into_iter().fold(0, u64::wrapping_add))
+    }
+
+    fn then(self, text: &str) -> Self {
+        let bytes = self.0.to_le_bytes().into_iter().chain(text.bytes());
+        Self(bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+        }))
+    }
+
+    fn fingerprint(self) -> String {
+        format!("{:016x}", self.0)
+    }
+}
+
+/// What the journal had to do with an attempt that succeeded.
+#[derive(Clone, Copy)]
+pub(crate) struct Receipt {
+    pub(crate) resumed: bool,
+    pub(crate) lineage: Lineage,
+}
+
+/// A journal and the key of one run.
+#[derive(Clone)]
+pub(crate) struct Diary {
+    pub(crate) journal: Arc<dyn Journal>,
+    pub(crate) key: Arc<str>,
+}
+
+impl Diary {
+    pub(crate) fn remembering(
+        self,
+        attempt: AttemptFuture,
+        link: Arc<Link>,
+        codec: Codec,
+        before: Lineage,
+        version: &str,
+    ) -> AttemptFuture {
+        let identity = before.then(link.task_id()).then(version);
+        Box::pin(async move {
+            let found =
+                self.journal.get(&self.key, link.task_id()).await.during("reading the journal")?;
+            let known = found.filter(|entry| entry.fingerprint == identity.fingerprint());
+            let (value, entry, resumed) = match known
+                .and_then(|entry| Some(((codec.decode)(&entry.output)?, entry)))
+            {
+                Some((value, entry)) => (value, entry, true),
+                None => {
+                    let value = attempt.await?;
+                    link.begin_recording();
+                    let entry = self.record(&link, codec, &value, identity).await;
+                    (
+                        value,
+                        entry
+                            .during("the task succeeded, but recording that in the journal failed")
+                            .severe()?,
+                        false,
+                    )
+                }
+            };
+            let mut output = entry.output;
+            output.sort_all_objects();
+            link.set_receipt(Receipt { resumed, lineage: identity.then(&output.to_string()) });
+            Ok(value)
+        })
+    }
+
+    async fn record(
+        &self,
+        link: &Link,
+        codec: Codec,
+        value: &Value,
+        identity: Lineage,
+    ) -> Result<Entry, TaskError> {
+        let entry = Entry::new(identity.fingerprint(), (codec.encode)(value)?);
+        let put = || self.journal.put(&self.key, link.task_id(), entry.clone());
+        Retry::exponential(millis(100)).attempts(5).run(put).await?;
+        Ok(entry)
+    }
+
+    /// Forgets first: after a crash in between, repeating the task is safer than trusting it.
+    pub(crate) fn forgetting(self, attempt: AttemptFuture, link: Arc<Link>) -> AttemptFuture {
+        Box::pin(async move {
+            self.journal.forget(&self.key, link.task_id()).await.during("updating the journal")?;
+            attempt.await
+        })
+    }
+}

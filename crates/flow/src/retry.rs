@@ -1,0 +1,343 @@
+//! Retry policies, and the decision that follows each failed attempt.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::error::{Failure, Nature, TaskError};
+use crate::time::{Brief, Clock, FOREVER, Nanos, millis, mins, nanos};
+
+/// Tokio's timer resolution. A shorter pause would spin, and would stall a paused clock.
+const SHORTEST_PAUSE: Duration = millis(1);
+
+type Pauses = Box<dyn Iterator<Item = Duration> + Send>;
+
+/// When to try again after a minor error or a [not-ready](TaskError::not_ready) answer.
+///
+/// The first attempt starts at once, and each pause counts from the end of an attempt. A policy
+/// with neither [`attempts`](Self::attempts) nor [`within`](Self::within) goes on until a timeout or
+/// a cancel ends it.
+///
+/// ```
+/// use flow::{Retry, millis, secs};
+///
+/// let steady = Retry::every(secs(5)).within(secs(30));
+/// let growing = Retry::exponential(millis(100)).max_delay(secs(10)).jitter(0.2).attempts(8);
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Retry {
+    delay: Duration,
+    factor: f64,
+    max_delay: Option<Duration>,
+    jitter: f64,
+    custom: Option<Arc<dyn Fn() -> Pauses + Send + Sync>>,
+    attempts: Option<u32>,
+    within: Option<Duration>,
+    severe_after: Option<Duration>,
+    severe_after_errors: Option<u32>,
+}
+
+impl Retry {
+    /// The same pause every time. Pauses last at least a millisecond.
+    pub const fn every(delay: Duration) -> Self {
+        Self {
+            delay,
+            factor: 1.0,
+            max_delay: None,
+            jitter: 0.0,
+            custom: None,
+            attempts: None,
+            within: None,
+            severe_after: None,
+            severe_after_errors: None,
+        }
+    }
+
+    /// Pauses that double, from `first` up to five minutes.
+    pub fn exponential(first: Duration) -> Self {
+        Self::every(first).factor(2.0).max_delay(first.max(mins(5)))
+    }
+
+    /// One attempt only, whatever the graph's default.
+    pub fn never() -> Self {
+        Self::every(Duration::ZERO).attempts(1)
+    }
+
+    /// The given pauses, from the start for each task and run. The retries end when they do.
+    pub fn with_delays<D>(delays: D) -> Self
+    where
+        D: IntoIterator<Item = Duration, IntoIter: Send + 'static> + Clone + Send + Sync + 'static,
+    {
+        Self {
+            custom: Some(Arc::new(move || Box::new(delays.clone().into_iter()))),
+            ..Self::every(Duration::ZERO)
+        }
+    }
+
+    /// Multiplies each pause by this to get the next. Anything below 1 counts as 1.
+    pub fn factor(mut self, factor: f64) -> Self {
+        self.factor = factor.max(1.0);
+        self
+    }
+
+    /// The longest pause, jitter included. Only a [hint](TaskError::retry_after) exceeds it.
+    pub fn max_delay(mut self, max_delay: Duration) -> Self {
+        self.max_delay = Some(max_delay);
+        self
+    }
+
+    /// Varies each pause at random by up to this fraction of it, from 0 to 1.
+    pub fn jitter(mut self, fraction: f64) -> Self {
+        self.jitter = if fraction.is_nan() { 0.0 } else { fraction.clamp(0.0, 1.0) };
+        self
+    }
+
+    /// At most this many attempts, counting the first, which always happens.
+    pub fn attempts(mut self, attempts: u32) -> Self {
+        self.attempts = Some(attempts);
+        self
+    }
+
+    /// Gives up this long after the first attempt began, stopping an attempt that is under way.
+    pub fn within(mut self, budget: Duration) -> Self {
+        self.within = Some(budget);
+        self
+    }
+
+    /// Makes a minor error severe when it comes this long after the first one, or later.
+    pub fn severe_after(mut self, threshold: Duration) -> Self {
+        self.severe_after = Some(threshold);
+        self
+    }
+
+    /// Tolerates this many minor errors, and makes the next one severe.
+    pub fn severe_after_errors(mut self, errors: u32) -> Self {
+        self.severe_after_errors = Some(errors);
+        self
+    }
+
+    /// Retries one operation under this policy, with no graph.
+    ///
+    /// Inside a task, each pause shows as that task's waiting reason. A severe error stays severe
+    /// when `?` passes it on.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() {
+    /// use flow::{Retry, TaskError, secs};
+    ///
+    /// let policy = Retry::every(secs(1)).within(secs(5));
+    /// let result: Result<(), _> = policy.run(|| async { Err(TaskError::minor("refused")) }).await;
+    /// assert_eq!(result.unwrap_err().to_string(), "timed out after 5s; last error: refused");
+    /// # }
+    /// ```
+    pub async fn run<T, F, Fut>(&self, mut operation: F) -> Result<T, Failure>
+    where
+        F: FnMut() -> Fut,
+        Fut: Future<Output = Result<T, TaskError>>,
+    {
+        let clock = Clock::start();
+        let budget = self.within.unwrap_or(FOREVER);
+        let deadline = nanos(budget);
+        let mut tries = Tries::default();
+        loop {
+            tries.made = tries.made.saturating_add(1);
+            let error = match tokio::time::timeout_at(clock.instant(deadline), operation()).await {
+                Ok(Ok(value)) if tries.made == 1 => return Ok(value),
+                Ok(Ok(value)) => {
+                    crate::working();
+                    return Ok(value);
+                }
+                Ok(Err(error)) => error,
+                Err(_) => break,
+            };
+            match tries.decide(Some(self), error, clock.now()) {
+                Decision::GiveUp(failure) => return Err(failure),
+                Decision::Again { pause, cause } => {
+                    crate::waiting(cause.message());
+                    let next = clock.now().saturating_add(nanos(pause));
+                    tokio::time::sleep_until(clock.instant(next.min(deadline))).await;
+                    if next >= deadline {
+                        break;
+                    }
+                }
+            }
+        }
+        Err(tries.timed_out(budget).into())
+    }
+
+    pub(crate) fn budget(&self) -> Option<Duration> {
+        self.within
+    }
+
+    /// The pause after attempt number `made`, for a `chance` from 0 to 1.
+    fn pause(&self, made: u32, chance: f64) -> Duration {
+        let cap = self.max_delay.unwrap_or(FOREVER).min(FOREVER);
+        let growth = self.factor.powf(f64::from(made.saturating_sub(1))).min(f64::MAX);
+        let pause = (nanos(self.delay) as f64 * growth).min(nanos(cap) as f64);
+        let shortest = pause * (1.0 - self.jitter);
+        let longest = (pause * (1.0 + self.jitter)).min(nanos(cap) as f64);
+        Duration::from_nanos((shortest + (longest - shortest) * chance).round() as u64)
+    }
+}
+
+impl fmt::Debug for Retry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Retry")
+            .field("delay", &self.delay)
+            .field("factor", &self.factor)
+            .field("attempts", &self.attempts)
+            .field("within", &self.within)
+            .finish_non_exhaustive()
+    }
+}
+
+pub(crate) enum Decision {
+    Again { pause: Duration, cause: Failure },
+    GiveUp(Failure),
+}
+
+/// What the attempts of one task have come to so far.
+#[derive(Default)]
+pub(crate) struct Tries {
+    pub(crate) made: u32,
+    pub(crate) last_error: Option<Failure>,
+    pub(crate) waiting: Option<Arc<str>>,
+    errors: u32,
+    failing_since: Nanos,
+    custom: Option<Pauses>,
+}
+
+impl Tries {
+    pub(crate) fn decide(
+        &mut self,
+        policy: Option<&Retry>,
+        error: TaskError,
+        now: Nanos,
+    ) -> Decision {
+        let cause = Failure::from(error);
+        match cause.nature() {
+            Nature::Skip => return Decision::GiveUp(cause),
+            _ if cause.is_severe() => return Decision::GiveUp(cause),
+            Nature::NotReady => self.waiting = Some(cause.message().into()),
+            Nature::Error | Nature::Timeout | Nature::AttemptTimeout => {
+                if let Some(escalated) = self.count_error(policy, &cause, now) {
+                    return Decision::GiveUp(escalated.into());
+                }
+            }
+        }
+        match policy.and_then(|policy| self.next_pause(policy)) {
+            Some(pause) => {
+                let pause = pause.max(cause.retry_after().unwrap_or_default()).max(SHORTEST_PAUSE);
+                Decision::Again { pause, cause }
+            }
+            None if cause.nature() == Nature::NotReady => {
+                Decision::GiveUp(self.with_last_error(format!("not ready: {cause:#}")).into())
+            }
+            None => Decision::GiveUp(cause),
+        }
+    }
+
+    /// Counts a minor error, and returns it as a severe one once it is past the policy's threshold.
+    fn count_error(
+        &mut self,
+        policy: Option<&Retry>,
+        cause: &Failure,
+        now: Nanos,
+    ) -> Option<TaskError> {
+        if self.errors == 0 {
+            self.failing_since = now;
+        }
+        self.errors = self.errors.saturating_add(1);
+        // An attempt's timeout quotes the last real error, and must not displace it.
+        if cause.nature() != Nature::AttemptTimeout {
+            self.last_error = Some(cause.clone());
+            self.waiting = None;
+        }
+        let (policy, failing_for) = (policy?, Duration::from_nanos(now - self.failing_since));
+        let past = if policy.severe_after.is_some_and(|threshold| failing_for >= threshold) {
+            format!("still failing after {}", Brief(failing_for))
+        } else if policy.severe_after_errors.is_some_and(|tolerated| self.errors > tolerated) {
+            format!("failed {} times", self.errors)
+        } else {
+            return None;
+        };
+        Some(TaskError::severe(cause.clone()).during(past))
+    }
+
+    fn next_pause(&mut self, policy: &Retry) -> Option<Duration> {
+        if policy.attempts.is_some_and(|attempts| self.made >= attempts) {
+            return None;
+        }
+        match &policy.custom {
+            Some(pauses) => self.custom.get_or_insert_with(|| pauses()).next(),
+            None => Some(policy.pause(self.made, fastrand::f64())),
+        }
+    }
+
+    /// The error for a missed deadline, which keeps the last real error and waiting reason.
+    pub(crate) fn timed_out(&self, budget: Duration) -> TaskError {
+        let text = self.with_waiting_reason(format!("timed out after {}", Brief(budget)));
+        self.with_last_error(text).with_nature(Nature::Timeout)
+    }
+
+    pub(crate) fn attempt_timed_out(&self, budget: Duration) -> TaskError {
+        let text =
+            self.with_waiting_reason(format!("the attempt timed out after {}", Brief(budget)));
+        self.with_last_error(text).with_nature(Nature::AttemptTimeout)
+    }
+
+    /// Adds to `headline` what the task was struggling with.
+    pub(crate) fn explain(&self, headline: String) -> String {
+        format!("{:#}", self.with_last_error(self.with_waiting_reason(headline)))
+    }
+
+    fn with_waiting_reason(&self, headline: String) -> String {
+        match &self.waiting {
+            Some(reason) => format!("{headline}; still waiting: {reason}"),
+            None => headline,
+        }
+    }
+
+    fn with_last_error(&self, headline: String) -> TaskError {
+        match &self.last_error {
+            Some(error) => {
+                TaskError::from(error.clone()).during(format_args!("{headline}; last error"))
+            }
+            None => TaskError::from(headline),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::secs;
+
+    #[test]
+    fn exponential_pauses_grow_to_the_cap() {
+        let policy = Retry::exponential(secs(1)).max_delay(secs(5));
+        let pauses: Vec<_> =
+            [1, 2, 3, 4, u32::MAX].map(|made| policy.pause(made, 0.5).as_secs()).into();
+        assert_eq!(pauses, [1, 2, 4, 5, 5]);
+    }
+
+    #[test]
+    fn jitter_spreads_pauses_and_respects_the_cap() {
+        let policy = Retry::exponential(secs(10)).max_delay(secs(20)).jitter(0.5);
+        assert_eq!((policy.pause(1, 0.0), policy.pause(1, 1.0)), (secs(5), secs(15)));
+        assert_eq!((policy.pause(9, 0.0), policy.pause(9, 1.0)), (secs(10), secs(20)));
+    }
+
+    #[test]
+    fn absurd_numbers_give_a_finite_pause() {
+        let policy = Retry::every(Duration::MAX).factor(f64::INFINITY).jitter(f64::NAN);
+        assert_eq!(policy.pause(3, 0.5), FOREVER);
+        assert_eq!(Retry::every(secs(1)).factor(f64::NAN).pause(3, 0.5), secs(1));
+        assert_eq!(
+            Retry::every(Duration::ZERO).factor(f64::INFINITY).pause(3, 0.5),
+            Duration::ZERO
+        );
+    }
+}

@@ -1,0 +1,186 @@
+//! Decides which ready task starts next, within the run's limit and the shared ones.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::task::{Context, Poll, Waker};
+
+use futures::future::BoxFuture;
+use tokio::sync::{AcquireError, OwnedSemaphorePermit};
+
+use crate::Limit;
+use crate::plan::Index;
+use crate::time::Nanos;
+
+/// A task that is ready for an attempt. The greatest goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Ticket {
+    rank: u32,
+    task: Reverse<Index>,
+    pub(super) ready: Nanos,
+}
+
+impl Ticket {
+    #[inline]
+    pub(super) fn new(task: Index, rank: u32, ready: Nanos) -> Self {
+        Self { rank, task: Reverse(task), ready }
+    }
+
+    #[inline]
+    pub(super) fn task(self) -> Index {
+        self.task.0
+    }
+}
+
+/// The tasks of this run that wait for one shared limit. The run stands in its queue only once.
+struct Lane {
+    limit: Limit,
+    waiting: BinaryHeap<Ticket>,
+    request: Option<BoxFuture<'static, Result<OwnedSemaphorePermit, AcquireError>>>,
+}
+
+/// The shared limits that a task needs, and the permits that it has for the first of them.
+struct Claim {
+    limits: Vec<Limit>,
+    permits: Vec<OwnedSemaphorePermit>,
+}
+
+pub(super) struct Admission {
+    /// Without a limit on the run, order does not matter, and this is cheaper.
+    in_order: VecDeque<Ticket>,
+    by_rank: BinaryHeap<Ticket>,
+    is_ranked: bool,
+    free: usize,
+    lanes: Vec<Lane>,
+    claims: HashMap<Index, Claim>,
+}
+
+impl Admission {
+    pub(super) fn new(concurrency: Option<usize>, is_ranked: bool) -> Self {
+        Self {
+            in_order: VecDeque::new(),
+            by_rank: BinaryHeap::new(),
+            is_ranked: is_ranked || concurrency.is_some(),
+            free: concurrency.unwrap_or(usize::MAX),
+            lanes: Vec::new(),
+            claims: HashMap::new(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_ranked(&self) -> bool {
+        self.is_ranked
+    }
+
+    #[inline]
+    pub(super) fn enqueue(&mut self, ticket: Ticket) {
+        if self.is_ranked { self.by_rank.push(ticket) } else { self.in_order.push_back(ticket) }
+    }
+
+    /// `limits` is in the order of [`Limit::add_to`].
+    pub(super) fn enqueue_limited(&mut self, ticket: Ticket, limits: Vec<Limit>) {
+        let Some(first) = limits.first() else { return self.enqueue(ticket) };
+        self.lane(first).waiting.push(ticket);
+        self.claims.insert(ticket.task(), Claim { limits, permits: Vec::new() });
+    }
+
+    fn lane(&mut self, limit: &Limit) -> &mut Lane {
+        let position = self.lanes.iter().position(|lane| lane.limit.identity() == limit.identity());
+        let position = position.unwrap_or_else(|| {
+            self.lanes.push(Lane {
+                limit: limit.clone(),
+                waiting: BinaryHeap::new(),
+                request: None,
+            });
+            self.lanes.len() - 1
+        });
+        &mut self.lanes[position]
+    }
+
+    /// Takes the slots of the next task. `waker` is woken when a shared limit has room.
+    #[inline]
+    pub(super) fn admit(
+        &mut self,
+        waker: &Waker,
+        has_ended: impl Fn(Index) -> bool,
+    ) -> Option<Ticket> {
+        loop {
+            let limited =
+                if self.lanes.is_empty() { None } else { self.admit_limited(waker, &has_ended) };
+            if self.free == 0 {
+                return None;
+            }
+            let ticket =
+                limited.or_else(|| self.in_order.pop_front()).or_else(|| self.by_rank.pop())?;
+            if !has_ended(ticket.task()) {
+                self.free -= 1;
+                return Some(ticket);
+            }
+        }
+    }
+
+    fn admit_limited(
+        &mut self,
+        waker: &Waker,
+        has_ended: &impl Fn(Index) -> bool,
+    ) -> Option<Ticket> {
+        loop {
+            self.lanes.retain_mut(|lane| {
+                while lane.waiting.peek().is_some_and(|ticket| has_ended(ticket.task())) {
+                    lane.waiting.pop();
+                }
+                !lane.waiting.is_empty()
+            });
+            if self.free == 0 {
+                return None;
+            }
+            self.lanes.sort_by_key(|lane| Reverse(lane.waiting.peek().copied()));
+            let rival = self.by_rank.peek();
+            let mut lanes = self.lanes.iter_mut().take_while(|lane| lane.waiting.peek() > rival);
+            let (permit, ticket) =
+                lanes.find_map(|lane| Some((lane.acquire(waker)?, lane.waiting.pop()?)))?;
+            let claim = self.claims.get_mut(&ticket.task())?;
+            claim.permits.push(permit);
+            match claim.limits.get(claim.permits.len()).cloned() {
+                Some(next) => self.lane(&next).waiting.push(ticket),
+                None => return Some(ticket),
+            }
+        }
+    }
+
+    /// Returns the slots of an attempt that has ended.
+    #[inline]
+    pub(super) fn release(&mut self, task: Index) {
+        self.free += 1;
+        self.withdraw(task);
+    }
+
+    /// Returns what a task that will not start has gathered.
+    #[inline]
+    pub(super) fn withdraw(&mut self, task: Index) {
+        if !self.claims.is_empty() {
+            self.claims.remove(&task);
+        }
+    }
+
+    /// The shared limit that a queued task is waiting for, if it is one.
+    pub(super) fn awaited(&self, task: Index) -> Option<&Limit> {
+        self.claims.get(&task).and_then(|claim| claim.limits.get(claim.permits.len()))
+    }
+}
+
+impl Lane {
+    fn acquire(&mut self, waker: &Waker) -> Option<OwnedSemaphorePermit> {
+        if self.request.is_none()
+            && let Ok(permit) = self.limit.slots().try_acquire_owned()
+        {
+            return Some(permit);
+        }
+        let request =
+            self.request.get_or_insert_with(|| Box::pin(self.limit.slots().acquire_owned()));
+        let Poll::Ready(permit) = request.as_mut().poll(&mut Context::from_waker(waker)) else {
+            return None;
+        };
+        self.request = None;
+        permit.ok()
+    }
+}

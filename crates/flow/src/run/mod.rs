@@ -1,0 +1,221 @@
+//! Running a flow.
+//!
+//! One loop, the [`Driver`], owns a run's state. It asks the `schedule` whose turn it is, takes
+//! each turn in `turns`, asks `admission` who gets a slot, and polls the `attempts`.
+
+mod admission;
+mod attempts;
+mod driver;
+mod halting;
+mod link;
+mod recorder;
+mod rollback;
+mod schedule;
+mod spans;
+mod tasks;
+mod turns;
+mod work;
+
+use std::fmt;
+use std::future::IntoFuture;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{self, Poll};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use self::driver::Driver;
+pub(crate) use self::link::Link;
+pub(crate) use self::rollback::Past;
+use crate::events::MonitorFeed;
+use crate::journal::{Diary, Journal};
+use crate::plan::{Context, Plan};
+use crate::{Monitor, Observer, Report, Snapshot};
+
+/// One run of a flow: set it up, then await it for its [`Report`]. It needs a Tokio runtime with timers.
+///
+/// Dropping it drops its tasks' futures at once, with no grace period and no always-run tasks.
+/// Spawned tasks are aborted; blocking ones see [`Cx::is_cancelled`](crate::Cx::is_cancelled).
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), flow::BuildError> {
+/// use flow::{CancelToken, Graph, Outcome, secs};
+///
+/// let mut graph = Graph::<()>::new("wait");
+/// graph.task("nodes").run(|cx| async move {
+///     cx.waiting("node-3 has not reported");
+///     std::future::pending::<Result<(), _>>().await
+/// });
+/// let shutdown = CancelToken::new();
+/// let report = graph.build()?.run(()).timeout(secs(60)).cancel_on(shutdown).await;
+///
+/// assert_eq!(report.outcome(), Outcome::TimedOut);
+/// assert_eq!(report.task("nodes").unwrap().waiting(), Some("node-3 has not reported"));
+/// # Ok(())
+/// # }
+/// ```
+#[must_use = "a run does nothing until it is awaited"]
+pub struct Run {
+    start: Start,
+    settings: Settings,
+    driver: Option<Box<Driver>>,
+    has_begun: bool,
+}
+
+pub(crate) struct Start {
+    pub(crate) name: Arc<str>,
+    pub(crate) graph: u64,
+    pub(crate) plan: Arc<Plan>,
+    pub(crate) context: Context,
+    pub(crate) direction: Direction,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Forward,
+    Teardown,
+    Rollback,
+}
+
+#[derive(Default)]
+struct Settings {
+    cancels: Vec<BoxFuture<'static, ()>>,
+    aborts: Vec<BoxFuture<'static, ()>>,
+    timeout: Option<Duration>,
+    concurrency: Option<usize>,
+    fail_fast: bool,
+    dry_run: bool,
+    diary: Option<Diary>,
+    observers: Vec<Box<dyn Observer>>,
+    monitors: Option<MonitorFeed>,
+    shuffle: Option<fastrand::Rng>,
+    #[cfg(feature = "testing")]
+    faults: Option<crate::testing::Faults>,
+}
+
+impl Run {
+    pub(crate) fn new(start: Start) -> Self {
+        Self { start, settings: Settings::default(), driver: None, has_begun: false }
+    }
+
+    /// Cancels the run when `signal` ends: a [`CancelToken`](crate::CancelToken) or any future.
+    ///
+    /// Nothing new starts, each running task gets its grace period, and always-run tasks follow.
+    pub fn cancel_on(
+        mut self,
+        signal: impl IntoFuture<IntoFuture: Send + 'static, Output: 'static>,
+    ) -> Self {
+        self.settings.cancels.push(signal.into_future().map(drop).boxed());
+        self
+    }
+
+    /// Stops every task at once when `signal` ends, always-run tasks too: for a second Ctrl-C, or a lost lease.
+    pub fn abort_on(
+        mut self,
+        signal: impl IntoFuture<IntoFuture: Send + 'static, Output: 'static>,
+    ) -> Self {
+        self.settings.aborts.push(signal.into_future().map(drop).boxed());
+        self
+    }
+
+    /// Cancels the run after this long, with the outcome [`TimedOut`](crate::Outcome::TimedOut).
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.settings.timeout = Some(timeout);
+        self
+    }
+
+    /// Cancels the other tasks as soon as one fails. By default a failure only blocks its descendants.
+    pub fn fail_fast(mut self) -> Self {
+        self.settings.fail_fast = true;
+        self
+    }
+
+    /// Runs at most this many attempts at once, those with the longest remaining path first.
+    ///
+    /// Zero counts as one. Groups, subflows and tasks that pause between attempts hold no slot.
+    pub fn concurrency(mut self, attempts: usize) -> Self {
+        self.settings.concurrency = Some(attempts.max(1));
+        self
+    }
+
+    /// Runs no body. Each task is skipped, with its own condition's reason or else with `dry run`.
+    ///
+    /// Conditions, subflows' contexts and fan-outs' lists are evaluated, unless they need an output.
+    pub fn dry_run(mut self) -> Self {
+        self.settings.dry_run = true;
+        self
+    }
+
+    /// Remembers [run-once](crate::TaskBuilder::run_once) tasks under `key`, and resumes those that
+    /// are already there. A teardown forgets them instead.
+    pub fn journal(mut self, journal: impl Journal + 'static, key: impl AsRef<str>) -> Self {
+        self.settings.diary = Some(Diary { journal: Arc::new(journal), key: key.as_ref().into() });
+        self
+    }
+
+    /// Sends the run's events to one more observer.
+    pub fn observe(mut self, observer: impl Observer) -> Self {
+        self.settings.observers.push(Box::new(observer));
+        self
+    }
+
+    /// A live view of the run.
+    pub fn monitor(&mut self) -> Monitor {
+        match &mut self.driver {
+            Some(driver) => driver.recorder.monitor(driver.clock),
+            None => self
+                .settings
+                .monitors
+                .get_or_insert_with(|| MonitorFeed::new(self.start.outline()))
+                .monitor(),
+        }
+    }
+
+    #[cfg(feature = "testing")]
+    pub(crate) fn testing(mut self, faults: crate::testing::Faults, seed: Option<u64>) -> Self {
+        (self.settings.faults, self.settings.shuffle) =
+            (Some(faults), seed.map(fastrand::Rng::with_seed));
+        self
+    }
+}
+
+impl Start {
+    fn outline(&self) -> Snapshot {
+        Snapshot::new(self.name.clone(), self.plan.outline.clone())
+    }
+}
+
+impl Future for Run {
+    type Output = Report;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Report> {
+        let run = &mut *self;
+        if !std::mem::replace(&mut run.has_begun, true) {
+            run.driver = Some(Box::new(Driver::new(&run.start, std::mem::take(&mut run.settings))));
+        }
+        match run.driver.take_if(|driver| driver.poll(cx).is_ready()) {
+            Some(driver) => Poll::Ready(driver.finish()),
+            None => Poll::Pending,
+        }
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        if let Some(driver) = self.driver.take() {
+            driver.abandon();
+        }
+    }
+}
+
+impl fmt::Debug for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run")
+            .field("flow", &self.start.name)
+            .field("has_begun", &self.has_begun)
+            .finish()
+    }
+}

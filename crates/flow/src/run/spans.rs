@@ -1,0 +1,100 @@
+//! The spans and log lines of a run. All have the target `flow`.
+//!
+//! Results are recorded only as a span ends, so that they do not clutter the lines logged inside it.
+//! What a trace exporter needs and a log reader does not, a task's `needs` and the run's
+//! `critical_path`, goes out as JSON arrays in trace-level events with the target `flow::graph`.
+
+use tracing::field::Empty;
+use tracing::{Level, Span};
+
+use crate::time::Brief;
+use crate::{Failure, Report, State, TaskReport};
+
+pub(super) fn run(flow: &str) -> Span {
+    tracing::info_span!(
+        target: "flow", "run", flow,
+        outcome = Empty, otel.name = Empty, otel.status_code = Empty, otel.status_description = Empty,
+    )
+}
+
+#[inline]
+pub(super) fn task(parent: &Span, task: TaskReport<'_>) -> Span {
+    if parent.is_disabled() { Span::none() } else { enabled_task(parent, task) }
+}
+
+fn enabled_task(parent: &Span, task: TaskReport<'_>) -> Span {
+    let span = tracing::info_span!(
+        target: "flow", parent: parent, "task", task = task.id(),
+        label = Empty, state = Empty, attempts = Empty, reason = Empty, severity = Empty, codes = Empty,
+        otel.name = Empty, otel.status_code = Empty, otel.status_description = Empty,
+    );
+    span.in_scope(|| tracing::trace!(target: "flow::graph", needs = ids(task.needs())));
+    span
+}
+
+fn ids<'a>(tasks: impl Iterator<Item = TaskReport<'a>>) -> String {
+    serde_json::Value::from_iter(tasks.map(TaskReport::id)).to_string()
+}
+
+pub(super) fn waiting(span: &Span, reason: &str) {
+    span.in_scope(|| tracing::debug!(target: "flow", reason, "waiting"));
+}
+
+pub(super) fn retrying(span: &Span, attempt: u32, error: &Failure, pause: std::time::Duration) {
+    let _inside = span.enter();
+    tracing::info!(target: "flow", attempt, error = error.message(), retry_in = %Brief(pause), "attempt failed");
+}
+
+#[inline]
+pub(super) fn task_ended(span: &Span, task: TaskReport<'_>) {
+    if !span.is_disabled() || Level::WARN <= tracing::level_filters::LevelFilter::current() {
+        log_task(span, task);
+    }
+}
+
+fn log_task(span: &Span, task: TaskReport<'_>) {
+    let _inside = span.enter();
+    // Without its span, a line would not say which task it is about.
+    let id = span.is_disabled().then(|| task.id());
+    let error = task.error().filter(|_| task.state() == State::Failed);
+    match (task.state(), error) {
+        (_, Some(error)) if task.cause().is_none() => {
+            tracing::warn!(target: "flow", task = id, severity = %error.severity(), error = error.message(), "task failed");
+        }
+        (State::Succeeded, _) => {
+            tracing::info!(target: "flow", task = id, took = %Brief(task.duration()), "task succeeded")
+        }
+        (state, _) => {
+            tracing::info!(target: "flow", task = id, reason = task.reason(), "task {state}")
+        }
+    }
+    if span.is_disabled() {
+        return;
+    }
+    span.record("otel.name", task.id())
+        .record("label", task.label())
+        .record("state", task.state().as_str());
+    span.record("attempts", i64::from(task.attempts())).record("reason", task.reason());
+    if let Some(error) = error {
+        let codes = (!error.codes().is_empty()).then(|| error.codes().join(","));
+        span.record("severity", error.severity().as_str()).record("codes", codes);
+        mark_as_failed(span, error);
+    }
+}
+
+pub(super) fn run_ended(span: &Span, report: &Report) {
+    if span.is_disabled() {
+        return;
+    }
+    let _inside = span.enter();
+    tracing::trace!(target: "flow::graph", critical_path = ids(report.critical_path().into_iter()));
+    tracing::info!(target: "flow", took = %Brief(report.duration()), "run ended: {}", report.outcome());
+    span.record("otel.name", report.flow()).record("outcome", report.outcome().as_str());
+    if let Err(error) = report.result() {
+        mark_as_failed(span, &error);
+    }
+}
+
+fn mark_as_failed(span: &Span, error: &Failure) {
+    span.record("otel.status_code", "error").record("otel.status_description", error.message());
+}

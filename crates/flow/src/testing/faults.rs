@@ -1,0 +1,82 @@
+//! Applies a harness's rules to each attempt.
+
+use std::sync::Arc;
+
+use crate::plan::{AttemptFuture, Body, Context, Env};
+use crate::run::Link;
+use crate::{Failure, Report, ResultExt, State, TaskError, TaskKind};
+
+#[derive(Clone)]
+pub(super) struct Rule {
+    pub(super) id: String,
+    pub(super) fault: Fault,
+}
+
+#[derive(Clone)]
+pub(super) enum Fault {
+    Replace(Arc<dyn Body>),
+    Fail { attempt: Option<u32>, error: Failure },
+    Repeat,
+}
+
+pub(crate) struct Faults {
+    pub(super) rules: Vec<Rule>,
+    pub(super) repeats_all: bool,
+    pub(super) context: Context,
+}
+
+impl Faults {
+    pub(crate) fn start(
+        &self,
+        original: &dyn Body,
+        env: Env<'_>,
+        link: &Arc<Link>,
+    ) -> Result<AttemptFuture, TaskError> {
+        let (mut body, mut env, mut repeats) = (original, env, self.repeats_all);
+        for rule in self.rules.iter().filter(|rule| rule.id == link.task_id()) {
+            match &rule.fault {
+                Fault::Fail { attempt, error }
+                    if attempt.is_none_or(|attempt| attempt == link.attempt()) =>
+                {
+                    return Err(error.clone().into());
+                }
+                Fault::Fail { .. } => {}
+                Fault::Replace(replacement) => {
+                    (body, env) = (&**replacement, Env { context: &self.context, outputs: &[] })
+                }
+                Fault::Repeat => repeats = true,
+            }
+        }
+        let ((wanted, wanted_name), (given, given_name)) =
+            (original.output_type(), body.output_type());
+        if wanted != given {
+            return Err(TaskError::severe(format!(
+                "the task returns {wanted_name}, and its replacement {given_name}"
+            )));
+        }
+        let first = body.start(env, link.clone())?;
+        if !repeats {
+            return Ok(first);
+        }
+        let second = body.start(env, link.clone())?;
+        Ok(Box::pin(async move {
+            first.await?;
+            second.await.during("not idempotent: it failed when repeated").severe()
+        }))
+    }
+
+    /// A rule that names no task would make its test pass without testing anything.
+    pub(crate) fn check_targets(&self, report: &Report) {
+        for Rule { id, .. } in &self.rules {
+            let has_body = report.task(id).is_some_and(|task| {
+                let is_join =
+                    task.state() == State::Succeeded && task.attempts() == 0 && !task.resumed();
+                task.kind() == TaskKind::Task && !is_join
+            });
+            assert!(
+                has_body,
+                "the harness names {id:?}, which is no task with a body in {report:?}"
+            );
+        }
+    }
+}
