@@ -1,1 +1,47 @@
-//! Runs flows inside kube controllers.
+//! Runs [flows](flow) inside [kube] controllers.
+//!
+//! [`Controller`] turns a custom resource and a flow into a whole controller. Its parts also work
+//! alone, inside an existing `reconcile` function:
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | wait for an object, its deletion or a set of objects | [`wait`], [`Watches`] |
+//! | tell minor API errors from severe ones | [`Classify`] |
+//! | apply and prune owned objects | [`apply`], [`Owned`] |
+//! | cancel a superseded run, and back off per object | [`Runs`] |
+//! | show progress in the status | [`StatusWriter`], [`FlowStatus`] |
+//! | hold an object until it is torn down | [`finalizer`] |
+//! | remember run-once tasks across restarts | [`ClusterJournal`] |
+//! | elect a leader | [`Lease`] |
+//! | bound a client's rate and its requests | [`Limits`] |
+//! | serve probes, metrics and the running flows | [`Endpoints`] |
+
+mod classify;
+mod controller;
+mod digest;
+mod endpoints;
+mod feed;
+pub mod finalizer;
+mod handle;
+mod journal;
+mod lease;
+mod limits;
+mod outage;
+mod owned;
+mod runs;
+mod signal;
+pub mod status;
+pub mod wait;
+
+pub use classify::{ApiError, Classify};
+pub use controller::Controller;
+pub use endpoints::Endpoints;
+pub use feed::Object;
+pub use journal::ClusterJournal;
+pub use lease::{Fence, Lease, Term};
+pub use limits::Limits;
+pub use owned::{Owned, apply};
+pub use runs::{Runs, Turn};
+pub use signal::termination;
+pub use status::{FlowStatus, StatusWriter};
+pub use wait::Watches;

@@ -1,0 +1,288 @@
+//! A custom resource and a flow, as a whole controller.
+
+mod announce;
+mod reconcile;
+mod related;
+mod session;
+mod watch;
+
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use flow::{Failure, Flow, Observer, Run, TaskError};
+use futures::{FutureExt, future::BoxFuture};
+use kube::{Api, Resource, runtime::reflector::ObjectRef};
+use tokio_util::sync::CancellationToken;
+
+use self::{
+    announce::Announcer,
+    reconcile::{Prepare, Reconciler, Teardown},
+    related::Related,
+    session::Session,
+    watch::metadata_of,
+};
+use crate::{Endpoints, Lease, Object, Runs, feed::full_name, status::DEFAULT_PERIOD};
+
+/// Runs a flow for each object of a kind, and keeps the object's [status](crate::FlowStatus).
+///
+/// # When a flow runs
+/// - When the controller starts, when an object appears, and when its generation, labels or
+///   annotations change. A status write starts nothing.
+/// - After a minor failure, with a [backoff](Self::backoff) per object. A request that was denied
+///   counts as one, since mending a role does not touch the object.
+/// - After a success or a severe failure, at the [resync](Self::resync).
+/// - When the [retry annotation](Self::retry_annotation) is set, which the controller then removes.
+///
+/// A new generation, a deletion and a shutdown cancel the object's run, which ends before the next
+/// begins. A [run-once](flow::TaskBuilder::run_once) task runs once per generation, by a
+/// [`ClusterJournal`](crate::ClusterJournal).
+///
+/// # Rights
+/// `get`, `list`, `watch` and `patch` on the kind, `patch` on its `status`, and `create` and `patch`
+/// on `events.k8s.io` Events; also what a [`Lease`] and the journal need, if they are used.
+#[must_use = "a controller does nothing until `run` is awaited"]
+pub struct Controller<K> {
+    reconciler: Reconciler<K>,
+    lease: Option<Lease>,
+    endpoints: Option<Endpoints>,
+}
+
+impl<K: Object + Resource<DynamicType = ()>> Controller<K> {
+    /// A controller for the objects of `api`. `name` appears in its Events.
+    ///
+    /// `context` makes each run's context from a fresh read of the object. Its error is reported
+    /// and retried like a task's.
+    pub fn new<C, F>(
+        name: &str,
+        api: Api<K>,
+        flow: Flow<C>,
+        context: impl Fn(Arc<K>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        C: Send + Sync + 'static,
+        F: Future<Output = Result<C, TaskError>> + Send + 'static,
+    {
+        let client = api.clone().into_client();
+        let reconciler = Reconciler {
+            name: name.to_owned(),
+            api: metadata_of(&api),
+            announcer: Announcer::new(client.clone(), name),
+            client,
+            selector: String::new(),
+            filter: Box::new(|_| true),
+            prepare: prepare(context, move |context| flow.run(context)),
+            teardown: None,
+            adjustments: Vec::new(),
+            related: Vec::new(),
+            runs: Runs::new(),
+            concurrency: 32,
+            status_period: DEFAULT_PERIOD,
+        };
+        Self { reconciler, lease: None, endpoints: None }
+    }
+
+    /// Holds each object with `finalizer`, runs `flow` when it is deleted, and lets go only when
+    /// that has succeeded.
+    pub fn teardown<C, F>(
+        self,
+        finalizer: &str,
+        flow: Flow<C>,
+        context: impl Fn(Arc<K>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        C: Send + Sync + 'static,
+        F: Future<Output = Result<C, TaskError>> + Send + 'static,
+    {
+        self.on_delete(finalizer, prepare(context, move |context| flow.run(context)))
+    }
+
+    /// Like [`teardown`](Self::teardown), but runs the [teardown hooks](Flow::teardown) of `flow`.
+    pub fn teardown_hooks<C, F>(
+        self,
+        finalizer: &str,
+        flow: Flow<C>,
+        context: impl Fn(Arc<K>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        C: Send + Sync + 'static,
+        F: Future<Output = Result<C, TaskError>> + Send + 'static,
+    {
+        self.on_delete(finalizer, prepare(context, move |context| flow.teardown(context)))
+    }
+
+    fn on_delete(mut self, finalizer: &str, prepare: Prepare<K>) -> Self {
+        self.reconciler.teardown = Some(Teardown { finalizer: finalizer.to_owned(), prepare });
+        self
+    }
+
+    /// Handles only the objects that match this label selector: a shard, with a lease of its own.
+    ///
+    /// An object that stops matching has its run cancelled, and keeps its finalizer for the next shard.
+    pub fn selector(mut self, selector: &str) -> Self {
+        self.reconciler.selector = selector.to_owned();
+        self
+    }
+
+    /// Leaves alone the objects for which `filter` is false, except to tear down one that already
+    /// carries the finalizer.
+    pub fn only_if(mut self, filter: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
+        self.reconciler.filter = Box::new(filter);
+        self
+    }
+
+    /// Also runs an object when one in `api` that it refers to appears, changes or goes.
+    pub fn references<R, I>(
+        mut self,
+        api: Api<R>,
+        referents: impl Fn(&K) -> I + Send + Sync + 'static,
+    ) -> Self
+    where
+        R: Object + Resource<DynamicType = ()>,
+        I: IntoIterator<Item = ObjectRef<R>>,
+    {
+        let name =
+            |referent: ObjectRef<R>| full_name(referent.namespace.as_deref(), &referent.name);
+        let names = move |object: &K| referents(object).into_iter().map(name).collect();
+        self.reconciler.related.push(Related::new(metadata_of(&api), Some(Box::new(names))));
+        self
+    }
+
+    /// Also runs an object when one in `api` that names it as an owner changes or goes.
+    ///
+    /// Here and in [`references`](Self::references), a change is a new generation or, for a kind
+    /// without generations, any write.
+    pub fn owns<R: Object>(mut self, api: Api<R>) -> Self {
+        self.reconciler.related.push(Related::new(metadata_of(&api), None));
+        self
+    }
+
+    /// Adjusts each run before it starts, as in `|_, run| run.fail_fast()`.
+    pub fn each_run(mut self, adjust: impl Fn(&K, Run) -> Run + Send + Sync + 'static) -> Self {
+        self.reconciler.adjustments.push(Box::new(adjust));
+        self
+    }
+
+    /// Gives each run an observer.
+    pub fn observe<O: Observer>(self, observer: impl Fn(&K) -> O + Send + Sync + 'static) -> Self {
+        self.each_run(move |object, run| run.observe(observer(object)))
+    }
+
+    /// Gives each run a deadline. Missing it is a minor failure.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.each_run(move |_, run| run.timeout(timeout))
+    }
+
+    /// How many objects run at once: 32 unless set, and any number for 0. A waiting run counts.
+    pub fn concurrency(mut self, objects: u16) -> Self {
+        self.reconciler.concurrency = objects;
+        self
+    }
+
+    /// See [`Runs::backoff`]: from 1 s to 5 min unless set.
+    pub fn backoff(mut self, first: Duration, max: Duration) -> Self {
+        self.reconciler.runs = self.reconciler.runs.backoff(first, max);
+        self
+    }
+
+    /// See [`Runs::resync`]: hourly unless set.
+    pub fn resync(mut self, period: Duration) -> Self {
+        self.reconciler.runs = self.reconciler.runs.resync(period);
+        self
+    }
+
+    /// See [`Runs::retry_annotation`]: `espalier.dev/retry` unless set.
+    pub fn retry_annotation(mut self, key: &str) -> Self {
+        self.reconciler.runs = self.reconciler.runs.retry_annotation(key);
+        self
+    }
+
+    /// See [`StatusWriter::period`](crate::StatusWriter::period): 5 s unless set.
+    pub fn status_period(mut self, period: Duration) -> Self {
+        self.reconciler.status_period = period;
+        self
+    }
+
+    /// Works only while it holds the [shard](Lease::shard) of `lease` for its selector.
+    ///
+    /// When it cannot renew in time, it drops all runs without a grace period and stands again.
+    pub fn lease(mut self, lease: Lease) -> Self {
+        self.lease = Some(lease);
+        self
+    }
+
+    /// Serves these endpoints. A replica is ready, leader or not, while it is in touch with the API
+    /// server and is not shutting down.
+    pub fn endpoints(mut self, endpoints: Endpoints) -> Self {
+        self.endpoints = Some(endpoints);
+        self
+    }
+
+    /// Works until `shutdown` ends. It then cancels all runs, gives them 25 s, and releases its lease.
+    ///
+    /// Fails if the API server keeps refusing its first lists or its lease. It outlasts all else.
+    pub async fn run(self, shutdown: impl IntoFuture) -> Result<(), Failure> {
+        let (health, stop) = (Health::default(), CancellationToken::new());
+        let lease = self.lease.map(|lease| lease.shard(&self.reconciler.selector));
+        let endpoints = self.endpoints.map(|endpoints| {
+            let (health, stop) = (health.clone(), stop.clone());
+            endpoints
+                .showing(&self.reconciler.runs)
+                .ready_when(move || health.get() && !stop.is_cancelled())
+        });
+        let session = Session::new(self.reconciler, health, stop.clone());
+        let relay_shutdown = async {
+            shutdown.await;
+            stop.cancel();
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            never = relay_shutdown => never,
+            result = session.run(lease.as_ref()) => result.map_err(Failure::from),
+            Some(Err(error)) = futures::future::OptionFuture::from(endpoints.map(Endpoints::serve)) => {
+                Err(TaskError::severe(error).during("cannot serve the endpoints").into())
+            }
+        }
+    }
+}
+
+impl<K> fmt::Debug for Controller<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Controller").field("name", &self.reconciler.name).finish_non_exhaustive()
+    }
+}
+
+/// Hides the context's type, so that the teardown can have another.
+fn prepare<K, C, F>(
+    context: impl Fn(Arc<K>) -> F + Send + Sync + 'static,
+    start: impl Fn(C) -> Run + Send + Sync + 'static,
+) -> Prepare<K>
+where
+    F: Future<Output = Result<C, TaskError>> + Send + 'static,
+{
+    let start = Arc::new(start);
+    Box::new(move |object| -> BoxFuture<'static, _> {
+        let start = start.clone();
+        context(object).map(move |context| context.map(&*start)).boxed()
+    })
+}
+
+/// Whether the replica is in touch with the API server.
+#[derive(Clone, Default)]
+struct Health(Arc<AtomicBool>);
+
+impl Health {
+    fn get(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    fn set(&self, is_in_touch: bool) {
+        self.0.store(is_in_touch, Ordering::Relaxed);
+    }
+}

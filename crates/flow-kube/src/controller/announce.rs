@@ -1,0 +1,70 @@
+//! Tells the log and Kubernetes Events how a run ended.
+
+use std::time::Duration;
+
+use flow::Failure;
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::{
+    Client,
+    runtime::events::{Event, EventType, Recorder},
+};
+
+use crate::{ApiError, classify::within, runs::Ending, status::clip};
+
+/// The API server refuses a longer note.
+const MAX_NOTE_BYTES: usize = 1024;
+/// An Event is not worth holding up the next run for.
+const PUBLISH_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) struct Announcer(Recorder);
+
+impl Announcer {
+    pub(super) fn new(client: Client, controller: &str) -> Self {
+        Self(Recorder::new(client, controller.into()))
+    }
+
+    pub(super) async fn success(&self, object: &ObjectReference, flow: &str, took: Duration) {
+        let note = format!("flow {flow:?} succeeded in {}", brief(took));
+        tracing::info!("{note}");
+        self.publish(object, EventType::Normal, "Succeeded", &note).await;
+    }
+
+    pub(super) async fn failure(
+        &self,
+        object: &ObjectReference,
+        failure: &Failure,
+        ending: Ending,
+        delay: Duration,
+    ) {
+        let (reason, note) = match ending {
+            Ending::Stalled => {
+                ("Failed", format!("waiting for a change or a retry request: {failure:#}"))
+            }
+            _ => ("Retrying", format!("next attempt in {}: {failure:#}", brief(delay))),
+        };
+        tracing::warn!("{note}");
+        self.publish(object, EventType::Warning, reason, &note).await;
+    }
+
+    async fn publish(&self, object: &ObjectReference, type_: EventType, reason: &str, note: &str) {
+        let note = Some(clip(note, MAX_NOTE_BYTES));
+        let event = Event {
+            type_,
+            reason: reason.into(),
+            note,
+            action: "Reconcile".into(),
+            secondary: None,
+        };
+        if let Err(error) = within(PUBLISH_TIMEOUT, self.0.publish(&event, object)).await {
+            tracing::warn!("cannot publish an event: {}", ApiError::new(error));
+        }
+    }
+}
+
+fn brief(time: Duration) -> String {
+    if time.as_secs() < 10 {
+        format!("{}ms", time.as_millis())
+    } else {
+        format!("{}s", time.as_secs())
+    }
+}

@@ -1,0 +1,202 @@
+//! One reconcile of one object.
+
+use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use flow::{Failure, Report, ResultExt, Run, TaskError};
+use futures::{FutureExt, future::BoxFuture};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{ApiResource, DynamicObject},
+    runtime::controller::Action,
+};
+use serde_json::{Value, json};
+
+use super::{
+    announce::Announcer,
+    related::{Related, target},
+};
+use crate::{
+    Classify, ClusterJournal, Object, Runs, StatusWriter, Turn,
+    feed::Meta,
+    finalizer::{self, edit},
+    handle::Handle,
+    runs::Ending,
+};
+
+/// The user's context function may call servers that hang.
+const CONTEXT_TIMEOUT: Duration = Duration::from_mins(2);
+
+pub(super) type Prepare<K> =
+    Box<dyn Fn(Arc<K>) -> BoxFuture<'static, Result<Run, TaskError>> + Send + Sync>;
+type Adjust<K> = Box<dyn Fn(&K, Run) -> Run + Send + Sync>;
+
+pub(super) struct Teardown<K> {
+    pub(super) finalizer: String,
+    pub(super) prepare: Prepare<K>,
+}
+
+pub(super) struct Reconciler<K> {
+    pub(super) name: String,
+    pub(super) client: Client,
+    pub(super) api: Api<Meta>,
+    pub(super) selector: String,
+    pub(super) filter: Box<dyn Fn(&K) -> bool + Send + Sync>,
+    pub(super) prepare: Prepare<K>,
+    pub(super) teardown: Option<Teardown<K>>,
+    pub(super) adjustments: Vec<Adjust<K>>,
+    pub(super) related: Vec<Related<K>>,
+    pub(super) runs: Runs,
+    pub(super) announcer: Announcer,
+    pub(super) concurrency: u16,
+    pub(super) status_period: Duration,
+}
+
+/// How far a reconcile got.
+enum Outcome {
+    /// The object is not ours to handle, or no longer wants this run.
+    Skipped,
+    Ran {
+        report: Box<Report>,
+        is_news: bool,
+    },
+    Failed(Failure),
+}
+
+/// The object of one reconcile.
+struct Subject {
+    handle: Handle,
+    /// As last read or written.
+    live: DynamicObject,
+}
+
+impl<K: Object + Resource<DynamicType = ()>> Reconciler<K> {
+    pub(super) async fn reconcile(self: Arc<Self>, cached: Arc<Meta>) -> Action {
+        let kind = ApiResource::erase::<K>(&());
+        let handle = Handle::with(self.client.clone(), &kind, &*cached);
+        // The cache may predate our last write.
+        let (turn, outcome, reference) = match handle.read().await.classify() {
+            Ok(None) => return Action::await_change(),
+            Ok(Some(live)) => {
+                let (turn, reference) = (self.runs.begin(&live), live.object_ref(&kind));
+                let outcome = self.attempt(Subject { handle, live }, &turn).await;
+                (turn, outcome, reference)
+            }
+            Err(error) => {
+                let failure = error.during("cannot read the object").into();
+                (self.runs.begin(&*cached), Outcome::Failed(failure), cached.object_ref(&kind))
+            }
+        };
+        let (ending, failure) = match &outcome {
+            Outcome::Skipped => return Action::await_change(),
+            Outcome::Ran { report, .. } => (Ending::of_report(report), report.result().err()),
+            Outcome::Failed(failure) => (Ending::of_failures([failure]), Some(failure.clone())),
+        };
+        let Some(delay) = turn.delay_after(ending) else { return Action::await_change() };
+        match (failure, outcome) {
+            (Some(failure), _) => self.announcer.failure(&reference, &failure, ending, delay).await,
+            (None, Outcome::Ran { report, is_news: true }) => {
+                self.announcer.success(&reference, report.flow(), report.duration()).await;
+            }
+            (None, _) => {}
+        }
+        Action::requeue(delay)
+    }
+
+    async fn attempt(&self, mut subject: Subject, turn: &Turn) -> Outcome {
+        let was_asked = subject.live.annotations().contains_key(&*self.runs.retry_annotation);
+        // A panic in the user's closures would otherwise end kube's controller, and all objects with it.
+        let preparation = AssertUnwindSafe(self.prepare_run(&mut subject)).catch_unwind();
+        let token = turn.token();
+        let prepared = tokio::select! {
+            biased;
+            () = token.cancelled() => return Outcome::Skipped,
+            prepared = preparation => prepared.unwrap_or_else(|panic| Err(panicked(&*panic))),
+        };
+        let mut status = StatusWriter::for_live(subject.handle.clone(), subject.live.clone())
+            .period(self.status_period);
+        status.is_quiet &= !was_asked;
+        match prepared.map_err(Failure::from) {
+            Ok(None) => Outcome::Skipped,
+            Ok(Some(run)) => {
+                self.execute(run, status, &subject, turn).await.unwrap_or_else(Outcome::Failed)
+            }
+            Err(failure) => Outcome::Failed(status.fail(&failure).await.err().unwrap_or(failure)),
+        }
+    }
+
+    /// `None` if there is nothing to run.
+    async fn prepare_run(&self, subject: &mut Subject) -> Result<Option<Run>, TaskError> {
+        let (request, generation) = (&subject.live.metadata, subject.live.metadata.generation);
+        let (prepare, purpose) = match (&request.deletion_timestamp, &self.teardown) {
+            (None, _) if (self.filter)(&parse(&subject.live)?) => (&self.prepare, "generation"),
+            (Some(_), Some(it)) if finalizer::has(&subject.live, &it.finalizer) => {
+                (&it.prepare, "deletion")
+            }
+            _ => return Ok(None),
+        };
+        let claimed = edit(&subject.handle, subject.live.clone(), |live| self.claim(live)).await;
+        match claimed.classify().during("cannot update the object's metadata")? {
+            Some(live) if live.metadata.generation == generation => subject.live = live,
+            // The watch will bring the newer request.
+            _ => return Ok(None),
+        }
+        let object = Arc::new(parse::<K>(&subject.live)?);
+        let target = target::<K>(object.namespace().as_deref(), &object.name_any());
+        self.related.iter().for_each(|related| related.remember(&target, &object));
+
+        let run = tokio::time::timeout(CONTEXT_TIMEOUT, prepare(object.clone())).await;
+        let run =
+            run.map_err(|_| format!("the run's context was not ready after {CONTEXT_TIMEOUT:?}"))??;
+        let journal = ClusterJournal::of(self.client.clone(), &self.name, &*object);
+        let run = run.journal(journal, format!("{purpose}-{}", generation.unwrap_or_default()));
+        Ok(Some(self.adjustments.iter().fold(run, |run, adjust| adjust(&object, run))))
+    }
+
+    /// The patch that adds our finalizer and takes away a retry request.
+    fn claim(&self, live: &DynamicObject) -> Option<Value> {
+        let mut patch =
+            self.teardown.as_ref().and_then(|it| finalizer::adding(live, &it.finalizer));
+        let retry = &*self.runs.retry_annotation;
+        if live.annotations().contains_key(retry) {
+            patch.get_or_insert_default()["annotations"] = json!({retry: null});
+        }
+        patch
+    }
+
+    async fn execute(
+        &self,
+        run: Run,
+        mut status: StatusWriter,
+        subject: &Subject,
+        turn: &Turn,
+    ) -> Result<Outcome, Failure> {
+        let mut run = run.cancel_on(turn.token());
+        turn.show(run.monitor());
+        let report = status.follow(run).await;
+        let concluded = status.conclude(&report).await;
+        let teardown =
+            self.teardown.as_ref().filter(|_| subject.live.metadata.deletion_timestamp.is_some());
+        match teardown {
+            // The object is about to go, so a status that could not be written holds nothing up.
+            Some(teardown) if report.outcome() == flow::Outcome::Succeeded => {
+                let removal = finalizer::remove_from(&subject.handle, &teardown.finalizer).await;
+                removal.during("cannot remove the finalizer")?;
+            }
+            _ => concluded?,
+        }
+        Ok(Outcome::Ran { report: Box::new(report), is_news: !status.is_quiet })
+    }
+}
+
+fn parse<K: Object>(live: &DynamicObject) -> Result<K, TaskError> {
+    serde_json::to_value(live)
+        .and_then(serde_json::from_value)
+        .severe()
+        .during("cannot parse the object")
+}
+
+fn panicked(payload: &(dyn Any + Send)) -> TaskError {
+    let text =
+        payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref().copied());
+    TaskError::severe(format!("panicked while preparing the run: {}", text.unwrap_or("no message")))
+}

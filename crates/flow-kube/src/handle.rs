@@ -1,0 +1,59 @@
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{ApiResource, DynamicObject, Patch, PatchParams},
+};
+use serde_json::{Value, json};
+
+use crate::classify::{bounded, found};
+
+/// One incarnation of one object, read without regard to its type, so that one whose spec does not
+/// parse can still get a status.
+#[derive(Clone)]
+pub(crate) struct Handle {
+    api: Api<DynamicObject>,
+    name: String,
+    uid: Option<String>,
+}
+
+impl Handle {
+    pub(crate) fn of<K: Resource<DynamicType = ()>>(client: Client, object: &K) -> Self {
+        Self::with(client, &ApiResource::erase::<K>(&()), object)
+    }
+
+    pub(crate) fn with(client: Client, kind: &ApiResource, object: &impl Resource) -> Self {
+        let api = match object.namespace() {
+            Some(namespace) => Api::namespaced_with(client, &namespace, kind),
+            None => Api::all_with(client, kind),
+        };
+        Self { api, name: object.name_any(), uid: object.uid() }
+    }
+
+    /// `None` if the object is gone, even if another has taken its name.
+    pub(crate) async fn read(&self) -> kube::Result<Option<DynamicObject>> {
+        let object = found(bounded(self.api.get(&self.name)).await)?;
+        Ok(object.filter(|object| object.metadata.uid == self.uid))
+    }
+
+    /// Fails with a conflict unless the object is still at `version`.
+    pub(crate) async fn patch_metadata(
+        &self,
+        version: Option<String>,
+        mut metadata: Value,
+    ) -> kube::Result<DynamicObject> {
+        metadata["resourceVersion"] = json!(version);
+        let patch = Patch::Merge(json!({"metadata": metadata}));
+        bounded(self.api.patch(&self.name, &PatchParams::default(), &patch)).await
+    }
+
+    /// Fails with a conflict unless the object is still at `version`, so a write that arrives late
+    /// never undoes a newer one.
+    pub(crate) async fn patch_status(
+        &self,
+        version: Option<String>,
+        status: Value,
+    ) -> kube::Result<DynamicObject> {
+        let patch =
+            Patch::Merge(json!({"metadata": {"resourceVersion": version}, "status": status}));
+        bounded(self.api.patch_status(&self.name, &PatchParams::default(), &patch)).await
+    }
+}

@@ -1,0 +1,312 @@
+//! Leader election on a `coordination.k8s.io` Lease.
+
+mod fence;
+
+use std::{fmt, time::Duration};
+
+use k8s_openapi::{
+    api::coordination::v1::{Lease as Record, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+    jiff::Timestamp,
+};
+use kube::{Api, Client, api::PostParams};
+use tokio::time::{Instant, sleep};
+
+use self::fence::CloseOnDrop;
+pub use self::fence::Fence;
+use crate::{
+    ApiError,
+    classify::{found, is_conflict, within},
+    digest::short_digest,
+    outage::Outage,
+};
+
+/// One replica's candidacy for a lease.
+///
+/// The leader stops when two thirds of the lease's duration have passed since it *sent* its last
+/// successful renewal. Others take over when they have seen no renewal for the whole duration. Both
+/// measure on their own monotonic clocks, so clocks need not agree. The remaining third is for
+/// requests that were already under way.
+///
+/// It needs `get`, `create` and `update` on Leases.
+///
+/// ```no_run
+/// # async fn demo(client: kube::Client) -> Result<(), flow_kube::ApiError> {
+/// let lease = flow_kube::Lease::new(client, "operators", "websites");
+/// let term = lease.acquire().await?;
+/// if term.lead(async { /* the leader's work */ }).await.is_none() {
+///     eprintln!("the lease was lost, and the work was dropped");
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Lease {
+    api: Api<Record>,
+    base_name: String,
+    name: String,
+    identity: String,
+    duration: Duration,
+}
+
+impl Lease {
+    /// A candidacy for the lease `name`, which lasts 15 s, under this machine's `HOSTNAME`.
+    pub fn new(client: Client, namespace: &str, name: &str) -> Self {
+        let lease = Self {
+            api: Api::namespaced(client, namespace),
+            base_name: name.to_owned(),
+            name: name.to_owned(),
+            identity: String::new(),
+            duration: Duration::from_secs(15),
+        };
+        lease.replica(&std::env::var("HOSTNAME").unwrap_or_else(|_| "replica".into()))
+    }
+
+    /// Names this replica. A random suffix keeps it apart from a predecessor of the same name.
+    pub fn replica(self, name: &str) -> Self {
+        Self { identity: format!("{name}_{:016x}", fastrand::u64(..)), ..self }
+    }
+
+    /// How long the lease lasts unrenewed, from 1 s to 1 h.
+    pub fn duration(self, duration: Duration) -> Self {
+        Self { duration: duration.clamp(Duration::from_secs(1), Duration::from_hours(1)), ..self }
+    }
+
+    /// The lease of the shard that this label selector picks: the name gains a digest of it.
+    pub fn shard(self, selector: &str) -> Self {
+        Self { name: shard_name(&self.base_name, selector), ..self }
+    }
+
+    /// The name of the Lease object.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The `holderIdentity` that this replica writes.
+    pub fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    /// Waits until this replica holds the lease. Fails only if the API server keeps refusing.
+    pub async fn acquire(&self) -> Result<Term, ApiError> {
+        self.campaign(|_| {}).await
+    }
+
+    /// Tells `in_touch` after each try whether the API server answered.
+    pub(crate) async fn campaign(&self, in_touch: impl Fn(bool)) -> Result<Term, ApiError> {
+        let (mut outage, mut rival) = (Outage::at_start_up(), None);
+        loop {
+            let started = Instant::now();
+            let result = self.bounded(self.try_acquire(&mut rival)).await;
+            in_touch(result.as_ref().err().is_none_or(is_conflict));
+            match result {
+                Ok(Some(record)) => return Ok(Term::new(self.clone(), record, started)),
+                Ok(None) => {}
+                Err(error) if is_conflict(&error) => {}
+                Err(error) => match outage.record(error) {
+                    refusal if refusal.is_final => return Err(refusal.error),
+                    failure => {
+                        tracing::warn!(lease = self.name, "cannot stand as leader: {failure}")
+                    }
+                },
+            }
+            sleep(self.period().mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        }
+    }
+
+    async fn try_acquire(&self, rival: &mut Option<Rival>) -> kube::Result<Option<Record>> {
+        let record = found(self.api.get(&self.name).await)?;
+        // A Lease that was deleted keeps its rival, who may not know yet.
+        if let Some(spec) = record.as_ref().map(spec_of) {
+            let is_held = !["", &self.identity].contains(&holder(&spec));
+            let unchanged = rival.take().filter(|rival| rival.spec == spec);
+            *rival = is_held.then(|| unchanged.unwrap_or(Rival { spec, seen: Instant::now() }));
+        }
+        if rival.as_ref().is_some_and(|rival| !rival.has_expired(self.duration)) {
+            return Ok(None);
+        }
+        self.write(record).await.map(Some)
+    }
+
+    /// Names us as the holder. The record's version makes sure that nobody came between.
+    async fn write(&self, record: Option<Record>) -> kube::Result<Record> {
+        let exists = record.is_some();
+        let mut record = record.unwrap_or_default();
+        record.metadata.name = Some(self.name.clone());
+        let spec = record.spec.get_or_insert_default();
+        let now = Some(MicroTime(Timestamp::now()));
+        if holder(spec) != self.identity {
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time.clone_from(&now);
+            spec.lease_transitions =
+                Some(spec.lease_transitions.map_or(0, |n| n.saturating_add(1)));
+        }
+        spec.renew_time = now;
+        spec.lease_duration_seconds = Some(self.duration.as_secs_f64().ceil() as i32);
+        if exists {
+            self.api.replace(&self.name, &PostParams::default(), &record).await
+        } else {
+            self.api.create(&PostParams::default(), &record).await
+        }
+    }
+
+    /// `None` if the lease is another's.
+    async fn renew(&self, known: Option<Record>) -> kube::Result<Option<Record>> {
+        let record = match known {
+            Some(record) => Some(record),
+            None => found(self.api.get(&self.name).await)?,
+        };
+        if record.as_ref().is_some_and(|record| !self.holds(record)) {
+            return Ok(None);
+        }
+        self.write(record).await.map(Some)
+    }
+
+    async fn release(&self) -> kube::Result<()> {
+        let record = found(self.api.get(&self.name).await)?;
+        if let Some(mut record) = record.filter(|record| self.holds(record)) {
+            record.spec.get_or_insert_default().holder_identity = None;
+            self.api.replace(&self.name, &PostParams::default(), &record).await?;
+        }
+        Ok(())
+    }
+
+    fn holds(&self, record: &Record) -> bool {
+        holder(&spec_of(record)) == self.identity
+    }
+
+    /// Short enough that one hung renewal leaves time for another.
+    async fn bounded<T>(&self, request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+        within(self.duration / 4, request).await
+    }
+
+    fn period(&self) -> Duration {
+        self.duration * 2 / 15
+    }
+
+    fn tenure(&self) -> Duration {
+        self.duration * 2 / 3
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Lease({} as {})", self.name, self.identity)
+    }
+}
+
+/// Another holder's record, and when we first saw it.
+struct Rival {
+    spec: LeaseSpec,
+    seen: Instant,
+}
+
+impl Rival {
+    fn has_expired(&self, our_duration: Duration) -> bool {
+        let seconds = self.spec.lease_duration_seconds.and_then(|it| it.try_into().ok());
+        self.seen.elapsed() >= seconds.map_or(our_duration, Duration::from_secs)
+    }
+}
+
+fn spec_of(record: &Record) -> LeaseSpec {
+    record.spec.clone().unwrap_or_default()
+}
+
+fn holder(spec: &LeaseSpec) -> &str {
+    spec.holder_identity.as_deref().unwrap_or_default()
+}
+
+/// The same for selectors that differ only in spacing and in the order of their terms.
+fn shard_name(base: &str, selector: &str) -> String {
+    let mut in_set = false;
+    let separates = |c| {
+        in_set = c == '(' || (in_set && c != ')');
+        c == ',' && !in_set
+    };
+    let compact = |term: &str| term.split_whitespace().collect::<String>().replace("==", "=");
+    let mut terms: Vec<_> = selector.split(separates).map(compact).collect();
+    terms.sort();
+    match terms.join(",").as_str() {
+        "" => base.to_owned(),
+        canonical => format!("{base}-{}", short_digest(canonical.as_bytes())),
+    }
+}
+
+/// One unbroken time as the leader. Nothing renews the lease until [`Term::lead`] is awaited.
+#[derive(Debug)]
+#[must_use = "the lease is renewed only inside `lead`"]
+pub struct Term {
+    lease: Lease,
+    record: Record,
+    fence: Fence,
+}
+
+impl Term {
+    fn new(lease: Lease, record: Record, asked_at: Instant) -> Self {
+        tracing::info!(lease = lease.name, identity = lease.identity, "became the leader");
+        let fence = Fence::until(asked_at + lease.tenure());
+        Self { lease, record, fence }
+    }
+
+    /// Stops work that [`Self::lead`] cannot drop, because it was spawned.
+    pub fn fence(&self) -> Fence {
+        self.fence.clone()
+    }
+
+    /// Runs `work` while renewing the lease, and then releases it, so that a successor need not wait.
+    ///
+    /// If the lease cannot be renewed in time or is taken, `work` is dropped at once and the result
+    /// is `None`.
+    pub async fn lead<T>(self, work: impl Future<Output = T>) -> Option<T> {
+        let Self { lease, record, fence } = self;
+        let closer = CloseOnDrop(&fence);
+        let output = tokio::select! {
+            biased;
+            () = keep_renewing(&lease, record, &fence) => None,
+            output = fence.guard(work) => output,
+        };
+        drop(closer);
+        if output.is_none() {
+            tracing::warn!(lease = lease.name, "lost the lease");
+        } else if let Err(error) = lease.bounded(lease.release()).await {
+            tracing::warn!(
+                lease = lease.name,
+                "cannot release the lease: {}",
+                ApiError::new(error)
+            );
+        }
+        output
+    }
+}
+
+/// Ends when the lease is another's.
+async fn keep_renewing(lease: &Lease, record: Record, fence: &Fence) {
+    let mut known = Some(record);
+    loop {
+        sleep(if known.is_some() { lease.period() } else { lease.period() / 4 }).await;
+        let started = Instant::now();
+        match lease.bounded(lease.renew(known.take())).await {
+            Ok(Some(record)) => {
+                fence.move_to(started + lease.tenure());
+                known = Some(record);
+            }
+            Ok(None) => return,
+            Err(error) => {
+                tracing::warn!(lease = lease.name, "cannot renew: {}", ApiError::new(error));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shard_has_one_lease_however_its_selector_is_written() {
+        let name = |selector| shard_name("lease", selector);
+        assert_eq!(name(""), "lease");
+        assert_eq!(name("a=1,b in (x,y)"), name("b in (x, y), a == 1"));
+        assert_ne!(name("a in (w,x),b in (y,z)"), name("a in (w,z),b in (y,x)"));
+    }
+}

@@ -1,0 +1,145 @@
+use std::{sync::Arc, time::Duration};
+
+use http::Request;
+use kube::{Client, Config, client::Body};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep},
+};
+
+use crate::classify::within;
+
+/// Makes clients fit for flows: no request hangs, none is retried unseen, and the rate is bounded.
+///
+/// Clients made from one `Limits` or its clones share one budget. Requests for Leases are exempt
+/// from it, so that a busy leader does not lose its lease.
+///
+/// ```no_run
+/// # async fn demo() -> Result<(), Box<dyn std::error::Error>> {
+/// let client = flow_kube::Limits::new().rate(20, 50).client(kube::Config::infer().await?)?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Limits {
+    bucket: Arc<Bucket>,
+    timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { bucket: Arc::new(Bucket::new(100, 200)), timeout: Duration::from_secs(30) }
+    }
+}
+
+impl Limits {
+    /// 100 requests a second, in bursts of 200, with 30 s for each.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Allows `per_second` requests a second on average and `burst` at once. A rate of 0 lifts the
+    /// limit.
+    pub fn rate(self, per_second: u32, burst: u32) -> Self {
+        Self { bucket: Arc::new(Bucket::new(per_second, burst)), ..self }
+    }
+
+    /// Bounds the time until an answer begins. A watch may stay open for longer.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// A client with these limits and without kube's own retries, which would multiply a task's.
+    pub fn client(&self, mut config: Config) -> Result<Client, kube::Error> {
+        config.default_retry = false;
+        Ok(self.wrap(config.try_into()?))
+    }
+
+    /// Puts these limits in front of an existing client.
+    pub fn wrap(&self, client: Client) -> Client {
+        let (namespace, valid_until) =
+            (client.default_namespace().to_owned(), *client.valid_until());
+        let limits = self.clone();
+        let send = move |request| limits.clone().send(client.clone(), request);
+        Client::new(tower::service_fn(send), namespace).with_valid_until(valid_until)
+    }
+
+    async fn send(
+        self,
+        client: Client,
+        request: Request<Body>,
+    ) -> kube::Result<http::Response<Body>> {
+        if !request.uri().path().starts_with("/apis/coordination.k8s.io/") {
+            self.bucket.take().await;
+        }
+        within(self.timeout, client.send(request)).await
+    }
+}
+
+/// A token bucket, kept as the time at which it will be full again.
+#[derive(Debug)]
+struct Bucket {
+    interval: Duration,
+    capacity: Duration,
+    /// Takers queue for the lock, so one that is dropped while it waits uses up nothing.
+    full_at: Mutex<Instant>,
+}
+
+impl Bucket {
+    fn new(per_second: u32, burst: u32) -> Self {
+        let interval = Duration::from_secs(1).checked_div(per_second).unwrap_or_default();
+        Self { interval, capacity: interval * burst.max(1), full_at: Mutex::new(Instant::now()) }
+    }
+
+    async fn take(&self) {
+        let mut full_at = self.full_at.lock().await;
+        let now = Instant::now();
+        let after_taking = now.max(*full_at) + self.interval;
+        let excess = (after_taking - now).saturating_sub(self.capacity);
+        if !excess.is_zero() {
+            sleep(excess).await;
+        }
+        *full_at = after_taking;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::future::join_all;
+
+    use super::*;
+    use crate::Classify;
+
+    /// A transport that answers at once, except on the path `/hang`.
+    fn client(limits: &Limits) -> Client {
+        let answer = |request: Request<Body>| async move {
+            if request.uri() == "/hang" {
+                std::future::pending::<()>().await;
+            }
+            Ok::<_, tower::BoxError>(http::Response::new(Body::empty()))
+        };
+        limits.wrap(Client::new(tower::service_fn(answer), "default"))
+    }
+
+    async fn get(client: &Client, path: &str) -> kube::Result<Duration> {
+        let start = Instant::now();
+        client.request_text(Request::get(path).body(Vec::new()).unwrap()).await?;
+        Ok(start.elapsed())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_passes_then_the_rate_holds_except_for_leases() {
+        let client = client(&Limits::new().rate(10, 3));
+        let paths = ["/api"; 5].into_iter().chain(["/apis/coordination.k8s.io/v1/leases"]);
+        let times = join_all(paths.map(|path| get(&client, path))).await;
+        let times: Vec<_> = times.into_iter().map(|time| time.unwrap().as_millis()).collect();
+        assert_eq!(times, [0, 0, 0, 100, 200, 0]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_hung_request_ends_as_a_minor_error() {
+        let error = get(&client(&Limits::new()), "/hang").await.classify().unwrap_err();
+        assert_eq!(error.to_string(), "cannot reach the API server: no answer within 30s");
+        assert!(!error.is_severe());
+    }
+}

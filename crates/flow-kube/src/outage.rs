@@ -1,0 +1,97 @@
+use std::{fmt, time::Duration};
+
+use tokio::time::Instant;
+
+use crate::classify::{ApiError, Class};
+
+const FIRST_DELAY: Duration = Duration::from_millis(100);
+const MAX_DELAY: Duration = Duration::from_secs(3);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
+/// An API server that has just started denies valid requests until it has loaded its roles.
+const WARM_UP: Duration = Duration::from_secs(30);
+
+/// A failed request of a loop that tries again by itself.
+#[derive(Debug)]
+pub(crate) struct Interruption {
+    pub(crate) error: ApiError,
+    /// Trying again will not help.
+    pub(crate) is_final: bool,
+}
+
+impl fmt::Display for Interruption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+/// Paces such a loop, and tells a refusal from a server that is starting.
+#[derive(Debug)]
+pub(crate) struct Outage {
+    delay: Duration,
+    resume_at: Instant,
+    doubt_refusals_until: Instant,
+}
+
+impl Outage {
+    /// Believes a refusal at once, unless it follows an outage.
+    pub(crate) fn new() -> Self {
+        Self::doubting_for(Duration::ZERO)
+    }
+
+    /// For a process that may have started together with its API server.
+    pub(crate) fn at_start_up() -> Self {
+        Self::doubting_for(WARM_UP / 3)
+    }
+
+    fn doubting_for(time: Duration) -> Self {
+        let now = Instant::now();
+        Self { delay: FIRST_DELAY, resume_at: now, doubt_refusals_until: now + time }
+    }
+
+    pub(crate) fn record(&mut self, error: kube::Error) -> Interruption {
+        let (error, now) = (ApiError::new(error), Instant::now());
+        if now > self.resume_at + MAX_DELAY {
+            self.delay = FIRST_DELAY;
+        }
+        let asked = error.retry_after().unwrap_or_default().min(MAX_RETRY_AFTER);
+        self.resume_at = now + self.delay.mul_f64(0.5 + fastrand::f64() / 2.0).max(asked);
+        self.delay = (self.delay * 2).min(MAX_DELAY);
+        let is_final = match error.class {
+            Class::Transient => {
+                self.doubt_refusals_until = now + WARM_UP;
+                false
+            }
+            Class::Setup(_) => now >= self.doubt_refusals_until,
+            Class::Invalid => true,
+        };
+        Interruption { error, is_final }
+    }
+
+    /// Ends when the next request is due.
+    pub(crate) async fn pause(&self) {
+        if self.resume_at > Instant::now() {
+            tokio::time::sleep_until(self.resume_at).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::core::Status;
+
+    use super::*;
+
+    fn failure(code: u16) -> kube::Error {
+        kube::Error::Api(Status::failure("", "").with_code(code).boxed())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_denial_is_final_except_just_after_an_outage() {
+        let mut outage = Outage::new();
+        assert!(outage.record(failure(403)).is_final);
+        assert!(!outage.record(failure(503)).is_final);
+        assert!(!outage.record(failure(403)).is_final);
+        tokio::time::advance(WARM_UP).await;
+        assert!(outage.record(failure(403)).is_final);
+    }
+}

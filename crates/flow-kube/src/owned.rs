@@ -1,0 +1,161 @@
+//! Server-side apply, and the pruning of what is no longer wanted.
+
+use std::collections::HashSet;
+
+use flow::TaskError;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::{
+    Api, Resource, ResourceExt,
+    api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
+};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::{
+    Classify, Object,
+    classify::found,
+    digest::short_digest,
+    feed::{full_name_of, plural},
+};
+
+const OWNER_LABEL: &str = "espalier.dev/owner";
+const DIGEST_ANNOTATION: &str = "espalier.dev/applied";
+
+/// Applies `object` on the server as the field manager `manager`, taking over contested fields.
+pub async fn apply<K: Object + Serialize>(
+    api: &Api<K>,
+    manager: &str,
+    object: &K,
+) -> Result<K, TaskError> {
+    let params = PatchParams::apply(manager).force();
+    api.patch(name_of(object)?, &params, &Patch::Apply(object)).await.classify()
+}
+
+fn name_of(object: &impl Resource) -> Result<&str, TaskError> {
+    let name = object.meta().name.as_deref();
+    name.ok_or_else(|| TaskError::severe("cannot apply an object without metadata.name"))
+}
+
+/// The objects that a controller keeps for one owner, marked by a label with the owner's UID.
+///
+/// ```no_run
+/// # use {k8s_openapi::api::core::v1::{ConfigMap, Service}, kube::ResourceExt};
+/// # async fn task(site: Service, api: kube::Api<ConfigMap>, pages: Vec<ConfigMap>)
+/// # -> Result<(), flow::TaskError> {
+/// let owned = flow_kube::Owned::by(&site, "websites")?;
+/// for page in &pages {
+///     owned.apply(&api, page.clone()).await?;
+/// }
+/// owned.prune(&api, pages.iter().map(|page| page.name_any())).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Owned {
+    manager: String,
+    uid: String,
+    namespace: Option<String>,
+    reference: Option<OwnerReference>,
+}
+
+impl Owned {
+    /// The objects of `owner`, which must have been read from a cluster.
+    pub fn by<K: Resource<DynamicType = ()>>(owner: &K, manager: &str) -> Result<Self, TaskError> {
+        let reference = owner.controller_owner_ref(&());
+        let reference =
+            reference.ok_or_else(|| TaskError::severe("the owner has no name or UID"))?;
+        let (uid, namespace) = (reference.uid.clone(), owner.namespace());
+        Ok(Self { manager: manager.to_owned(), uid, namespace, reference: Some(reference) })
+    }
+
+    /// Sets no owner references. Objects in another cluster need this, or its garbage collector
+    /// deletes them.
+    #[must_use]
+    pub fn without_references(self) -> Self {
+        Self { reference: None, ..self }
+    }
+
+    /// The label selector of these objects, as for [`wait::all_deleted`](crate::wait::all_deleted).
+    pub fn selector(&self) -> String {
+        format!("{OWNER_LABEL}={}", self.uid)
+    }
+
+    /// Applies `object` with the label and, where its namespace allows one, an owner reference.
+    ///
+    /// Writes nothing if the same was applied last time and nobody has changed those fields. An
+    /// object of that name which is not this owner's is left alone, and is an error.
+    pub async fn apply<K: Object + Serialize>(
+        &self,
+        api: &Api<K>,
+        mut object: K,
+    ) -> Result<K, TaskError> {
+        object.labels_mut().insert(OWNER_LABEL.into(), self.uid.clone());
+        if self.namespace.is_none() || self.namespace.as_deref() == api.namespace() {
+            object.owner_references_mut().extend(self.reference.clone());
+        }
+        let digest = short_digest(json!(object).to_string().as_bytes());
+        object.annotations_mut().insert(DIGEST_ANNOTATION.into(), digest);
+        if let Some(live) = found(api.get(name_of(&object)?).await).classify()? {
+            self.claim(api, &live)?;
+            if contains(&json!(live), &json!(object)) {
+                return Ok(live);
+            }
+        }
+        apply(api, &self.manager, &object).await
+    }
+
+    fn claim<K: Object>(&self, api: &Api<K>, live: &K) -> Result<(), TaskError> {
+        let subject = format!("{} {}", plural(api), full_name_of(live));
+        match live.labels().get(OWNER_LABEL) {
+            None => Err(TaskError::severe(format!(
+                "{subject} exists and is not ours; delete it, or label it {} to hand it over",
+                self.selector()
+            ))),
+            // Minor, because that owner may be a predecessor whose objects are about to go.
+            Some(uid) if *uid != self.uid => {
+                Err(TaskError::minor(format!("{subject} belongs to the object with the UID {uid}")))
+            }
+            Some(_) if live.meta().deletion_timestamp.is_some() => {
+                Err(TaskError::not_ready(format!("the previous {subject} is still being deleted")))
+            }
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// Deletes this owner's objects in `api`, except those named in `keep`. Returns their names.
+    pub async fn prune<K: Object>(
+        &self,
+        api: &Api<K>,
+        keep: impl IntoIterator<Item = String>,
+    ) -> Result<Vec<String>, TaskError> {
+        let keep: HashSet<_> = keep.into_iter().collect();
+        let ours = api.list_metadata(&ListParams::default().labels(&self.selector())).await;
+        let mut pruned = Vec::new();
+        for object in ours.classify()? {
+            let name = object.name_any();
+            if keep.contains(&name) || object.metadata.deletion_timestamp.is_some() {
+                continue;
+            }
+            if object.namespace().as_deref() != api.namespace() {
+                return Err(TaskError::severe("pruning needs an `Api` for one namespace"));
+            }
+            let same_object = Preconditions { uid: object.uid(), resource_version: None };
+            let params = DeleteParams::background().preconditions(same_object);
+            found(api.delete(&name, &params).await).classify()?;
+            pruned.push(name);
+        }
+        Ok(pruned)
+    }
+}
+
+/// Whether `live` has everything in `wanted`. Servers add defaults, and drop what is empty.
+fn contains(live: &Value, wanted: &Value) -> bool {
+    match wanted {
+        Value::Null => true,
+        Value::Object(fields) => fields.iter().all(|(key, value)| contains(&live[key], value)),
+        Value::Array(items) => {
+            let live = live.as_array().map(Vec::as_slice).unwrap_or_default();
+            live.len() == items.len() && live.iter().zip(items).all(|(a, b)| contains(a, b))
+        }
+        scalar => live == scalar,
+    }
+}

@@ -1,0 +1,280 @@
+//! What a controller must remember per object, between and during its runs.
+
+mod pace;
+
+use std::{
+    collections::HashSet,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use dashmap::DashMap;
+use flow::{CancelToken, Failure, Monitor, Report};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use kube::{
+    Resource, ResourceExt,
+    runtime::{controller::Action, watcher::Event},
+};
+
+pub(crate) use self::pace::Ending;
+use self::pace::Pace;
+use crate::feed::full_name_of;
+
+/// Decides when each object runs, and cancels a run that has become pointless.
+///
+/// [`Controller`](crate::Controller) has one. To use it with kube's own, pass the watch through
+/// [`Runs::triggers`], and bracket each run with [`Runs::begin`] and [`Turn::finish`]. kube then
+/// starts an object's next reconcile only when the cancelled one has ended.
+///
+/// State is kept by UID and goes with the object. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Runs {
+    entries: Arc<DashMap<String, Entry>>,
+    is_watched: Arc<AtomicBool>,
+    shutdown: CancelToken,
+    pace: Pace,
+    pub(crate) retry_annotation: Arc<str>,
+}
+
+#[derive(Debug, Default)]
+struct Entry {
+    seen: Revision,
+    begun: Option<Revision>,
+    retry_requested: bool,
+    failures: u32,
+    active: Option<Active>,
+}
+
+#[derive(Debug)]
+struct Active {
+    name: String,
+    request: Request,
+    token: CancelToken,
+    monitor: Option<Monitor>,
+}
+
+/// What a run works towards. A later one supersedes it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Request {
+    deleting: bool,
+    generation: Option<i64>,
+}
+
+/// All that starts a run when it changes. The status and the finalizers are not part of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Revision {
+    request: Request,
+    labels_and_annotations: u64,
+}
+
+impl Default for Runs {
+    fn default() -> Self {
+        Self {
+            entries: Arc::default(),
+            is_watched: Arc::default(),
+            shutdown: CancelToken::new(),
+            pace: Pace::default(),
+            retry_annotation: "espalier.dev/retry".into(),
+        }
+    }
+}
+
+impl Runs {
+    /// Backs off from 1 s to 5 min, resyncs hourly, and retries on `espalier.dev/retry`.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The delay after a minor failure doubles from `first` to `max`, less up to a tenth of jitter.
+    #[must_use]
+    pub fn backoff(self, first: Duration, max: Duration) -> Self {
+        Self { pace: Pace { first, max, ..self.pace }, ..self }
+    }
+
+    /// The delay after a success or a severe failure, less up to a tenth of jitter.
+    #[must_use]
+    pub fn resync(self, resync: Duration) -> Self {
+        Self { pace: Pace { resync, ..self.pace }, ..self }
+    }
+
+    /// The annotation whose arrival starts a run and resets the backoff. Its removal does neither.
+    #[must_use]
+    pub fn retry_annotation(self, key: &str) -> Self {
+        Self { retry_annotation: key.into(), ..self }
+    }
+
+    /// Turns a watch into the triggers for kube's `Controller::for_stream`. Reflect it first.
+    ///
+    /// An object passes when it is new, or its generation, labels or annotations have changed, or its
+    /// deletion has begun. Its run is cancelled by a new generation, by its deletion, and when it
+    /// leaves the watch.
+    pub fn triggers<K, E, S>(&self, events: S) -> impl Stream<Item = Result<K, E>> + use<K, E, S>
+    where
+        K: Resource,
+        S: Stream<Item = Result<Event<K>, E>>,
+    {
+        self.is_watched.store(true, Ordering::Relaxed);
+        let (runs, mut listed) = (self.clone(), Vec::new());
+        let due = events.map_ok(move |event| stream::iter(runs.due(event, &mut listed)).map(Ok));
+        due.try_flatten()
+    }
+
+    /// A list counts only once it is whole, because only then does kube's store hold it.
+    fn due<K: Resource>(&self, event: Event<K>, listed: &mut Vec<K>) -> Vec<K> {
+        match event {
+            Event::Init => listed.clear(),
+            Event::InitApply(object) => listed.push(object),
+            Event::InitDone => {
+                let present: HashSet<_> = listed.iter().map(key).collect();
+                self.entries.retain(|uid, entry| {
+                    // The annotation may have gone and come back unseen.
+                    entry.retry_requested = false;
+                    present.contains(uid)
+                });
+                return listed.drain(..).filter(|object| self.notice(object)).collect();
+            }
+            Event::Apply(object) if self.notice(&object) => return vec![object],
+            Event::Apply(_) => {}
+            Event::Delete(object) => drop(self.entries.remove(&key(&object))),
+        }
+        Vec::new()
+    }
+
+    fn notice(&self, object: &impl Resource) -> bool {
+        let revision = self.revision(object);
+        let wants_retry = object.annotations().contains_key(&*self.retry_annotation);
+        let mut entry = self.entries.entry(key(object)).or_default();
+        let changed = revision != entry.seen && Some(revision) != entry.begun;
+        let is_due = changed || (wants_retry && !entry.retry_requested);
+        (entry.seen, entry.retry_requested) = (revision, wants_retry);
+        if let Some(active) = entry.active.as_ref().filter(|it| it.request < revision.request) {
+            active.token.cancel();
+        }
+        is_due
+    }
+
+    fn revision(&self, object: &impl Resource) -> Revision {
+        let mut hasher = DefaultHasher::new();
+        object.labels().hash(&mut hasher);
+        let annotations = object.annotations().iter();
+        annotations
+            .filter(|(key, _)| **key != *self.retry_annotation)
+            .for_each(|it| it.hash(&mut hasher));
+        let meta = object.meta();
+        let request =
+            Request { deleting: meta.deletion_timestamp.is_some(), generation: meta.generation };
+        Revision { request, labels_and_annotations: hasher.finish() }
+    }
+
+    /// Starts the object's turn. Its token has fired already if the watch knows better.
+    pub fn begin(&self, object: &impl Resource) -> Turn {
+        let (uid, revision, token) = (key(object), self.revision(object), self.shutdown.child());
+        let entry = if self.is_watched.load(Ordering::Relaxed) {
+            self.entries.get_mut(&uid)
+        } else {
+            Some(self.entries.entry(uid.clone()).or_default())
+        };
+        match entry.filter(|entry| entry.seen.request <= revision.request) {
+            None => token.cancel(),
+            Some(mut entry) => {
+                let is_repeat = entry.begun.is_some_and(|begun| begun.request == revision.request);
+                if !is_repeat || object.annotations().contains_key(&*self.retry_annotation) {
+                    entry.failures = 0;
+                }
+                entry.begun = Some(revision);
+                let (name, request) = (full_name_of(object), revision.request);
+                entry.active = Some(Active { name, request, token: token.clone(), monitor: None });
+            }
+        }
+        Turn { runs: self.clone(), uid, token }
+    }
+
+    /// Cancels every run, now and from now on.
+    pub fn shut_down(&self) {
+        self.shutdown.cancel();
+    }
+
+    pub(crate) fn forget_all(&self) {
+        self.entries.clear();
+    }
+
+    /// The objects with a running flow, by name.
+    pub(crate) fn running(&self) -> Vec<(String, Monitor)> {
+        let shown = |active: &Active| Some((active.name.clone(), active.monitor.clone()?));
+        let mut running: Vec<_> =
+            self.entries.iter().filter_map(|entry| shown(entry.active.as_ref()?)).collect();
+        running.sort_by(|a, b| a.0.cmp(&b.0));
+        running
+    }
+}
+
+/// Forgetting an object cancels its run.
+impl Drop for Entry {
+    fn drop(&mut self) {
+        if let Some(active) = &self.active {
+            active.token.cancel();
+        }
+    }
+}
+
+fn key(object: &impl Resource) -> String {
+    object.uid().unwrap_or_else(|| full_name_of(object))
+}
+
+/// One reconcile of one object.
+#[derive(Debug)]
+#[must_use = "`finish` gives the action to return to kube"]
+pub struct Turn {
+    runs: Runs,
+    uid: String,
+    token: CancelToken,
+}
+
+impl Turn {
+    /// Fires when the run should stop. Pass it to `Run::cancel_on`.
+    pub fn token(&self) -> CancelToken {
+        self.token.clone()
+    }
+
+    /// Lists the run on the page of [`Endpoints`](crate::Endpoints) until the turn ends.
+    pub fn show(&self, monitor: Monitor) {
+        if let Some(mut entry) = self.runs.entries.get_mut(&self.uid)
+            && let Some(active) = &mut entry.active
+        {
+            active.monitor = Some(monitor);
+        }
+    }
+
+    /// When to run again, given how the flow ended.
+    pub fn finish(self, report: &Report) -> Action {
+        self.delay_after(Ending::of_report(report)).map_or(Action::await_change(), Action::requeue)
+    }
+
+    /// When to run again after an error outside the flow.
+    pub fn fail(self, error: &Failure) -> Action {
+        self.delay_after(Ending::of_failures([error]))
+            .map_or(Action::await_change(), Action::requeue)
+    }
+
+    /// `None` after a cancel: whatever fired the token has queued the next run, if there is to be one.
+    pub(crate) fn delay_after(self, ending: Ending) -> Option<Duration> {
+        let mut entry =
+            self.runs.entries.get_mut(&self.uid).filter(|_| !self.token.is_cancelled())?;
+        Some(self.runs.pace.delay(ending, &mut entry.failures))
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        if let Some(mut entry) = self.runs.entries.get_mut(&self.uid) {
+            entry.active = None;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,186 @@
+use std::{fmt, time::Duration};
+
+use flow::{Failure, Monitor, Report, Run};
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use kube::{Client, Resource, ResourceExt, api::DynamicObject};
+use serde::Serialize;
+use serde_json::json;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::{OperationState, OperationType, Progress, render};
+use crate::{
+    ApiError,
+    classify::{found, is_conflict},
+    handle::Handle,
+    outage::Outage,
+};
+
+pub(crate) const DEFAULT_PERIOD: Duration = Duration::from_secs(5);
+/// Also the time before the first write: the first tasks have started by then, or the run is over.
+const MIN_PERIOD: Duration = Duration::from_millis(100);
+/// How long a repeat of a run that succeeded may take before the status shows it.
+const QUIET_FOR: Duration = Duration::from_mins(1);
+const ATTEMPTS: usize = 5;
+
+/// Keeps an object's [`FlowStatus`](super::FlowStatus) in step with one run.
+///
+/// - It writes once per period at most, only what changed, and once more at the end. No write
+///   follows that one.
+/// - It speaks only of the generation that it was given, and falls silent when there is a newer one.
+/// - Repeating a generation that succeeded writes nothing, unless it fails or lasts a minute.
+/// - A status stays under 32 KiB: ten errors, and 1 KiB for each message.
+///
+/// It needs `get` on the kind and `patch` on its `status`.
+#[must_use]
+pub struct StatusWriter {
+    handle: Handle,
+    /// As last read or written; `None` once it is gone or has moved on.
+    object: Option<DynamicObject>,
+    type_: OperationType,
+    period: Duration,
+    pub(crate) is_quiet: bool,
+    /// A write may still land, so only another write makes the status certain.
+    is_in_doubt: bool,
+}
+
+impl StatusWriter {
+    /// A writer for this generation of `object`, with a period of 5 s.
+    pub fn new<K: Resource<DynamicType = ()> + Serialize>(client: Client, object: &K) -> Self {
+        let status =
+            serde_json::to_value(object).map(|it| it["status"].clone()).unwrap_or_default();
+        let mut copy = DynamicObject::new("", &kube::api::ApiResource::erase::<K>(&()));
+        (copy.metadata, copy.data) = (object.meta().clone(), json!({"status": status}));
+        Self::for_live(Handle::of(client, object), copy)
+    }
+
+    pub(crate) fn for_live(handle: Handle, object: DynamicObject) -> Self {
+        let (type_, is_quiet) = (render::operation_type(&object), render::is_settled(&object));
+        Self {
+            handle,
+            object: Some(object),
+            type_,
+            period: DEFAULT_PERIOD,
+            is_quiet,
+            is_in_doubt: false,
+        }
+    }
+
+    /// The least time between two writes while the run goes on; 100 ms or more.
+    pub fn period(self, period: Duration) -> Self {
+        Self { period: period.max(MIN_PERIOD), ..self }
+    }
+
+    /// Awaits `run` and reports on it. Fails if the final status could not be written.
+    pub async fn track(mut self, run: Run) -> Result<Report, Failure> {
+        let report = self.follow(run).await;
+        self.conclude(&report).await?;
+        Ok(report)
+    }
+
+    /// Reports an error that kept the flow from starting.
+    pub async fn fail(mut self, failure: &Failure) -> Result<(), Failure> {
+        self.flush(&Progress::failed_outside_the_flow(failure)).await
+    }
+
+    pub(crate) async fn follow(&mut self, mut run: Run) -> Report {
+        let (monitor, ended) = (run.monitor(), CancellationToken::new());
+        let run = async {
+            let _ends = ended.drop_guard_ref();
+            run.await
+        };
+        futures::join!(run, self.report_progress(monitor, &ended)).0
+    }
+
+    pub(crate) async fn conclude(&mut self, report: &Report) -> Result<(), Failure> {
+        self.flush(&Progress::ended(report)).await
+    }
+
+    /// Never interrupts a write, so that writes arrive in order.
+    async fn report_progress(&mut self, monitor: Monitor, ended: &CancellationToken) {
+        let mut pause = if self.is_quiet { QUIET_FOR } else { MIN_PERIOD };
+        while ended.run_until_cancelled(sleep(pause)).await.is_some() && !ended.is_cancelled() {
+            (self.is_quiet, pause) = (false, self.period);
+            let snapshot = monitor.snapshot();
+            if let Err(error) = self.write(&Progress::running(&snapshot)).await {
+                tracing::warn!("cannot report progress: {}", ApiError::new(error));
+            }
+        }
+    }
+
+    async fn flush(&mut self, progress: &Progress<'_>) -> Result<(), Failure> {
+        if self.is_quiet
+            && matches!(progress.state, OperationState::Succeeded | OperationState::Aborted)
+        {
+            return Ok(());
+        }
+        self.is_quiet = false;
+        // A cancelled run makes way for another, and must not hold that up.
+        let attempts = if progress.state == OperationState::Aborted { 1 } else { ATTEMPTS };
+        let (mut outage, mut retries) = (Outage::new(), 1..attempts);
+        while let Err(error) = self.write(progress).await {
+            let failure = outage.record(error);
+            if failure.is_final || retries.next().is_none() {
+                return Err(failure
+                    .error
+                    .into_task_error()
+                    .during("cannot write the status")
+                    .into());
+            }
+            outage.pause().await;
+        }
+        Ok(())
+    }
+
+    async fn write(&mut self, progress: &Progress<'_>) -> kube::Result<()> {
+        let mut retries = 1..ATTEMPTS;
+        while let Some(object) = &self.object {
+            let now = Time(Timestamp::now());
+            let Some(patch) = render::patch(object, self.type_, progress, &now, self.is_in_doubt)
+            else {
+                break;
+            };
+            self.is_in_doubt = true;
+            match found(self.handle.patch_status(object.resource_version(), patch).await) {
+                Ok(Some(written)) => {
+                    (self.object, self.is_in_doubt) = (Some(written), false);
+                    break;
+                }
+                Ok(None) => return self.confirm_gone().await,
+                Err(error) if is_conflict(&error) && retries.next().is_some() => {
+                    self.reread(progress).await?
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    async fn reread(&mut self, progress: &Progress<'_>) -> kube::Result<()> {
+        let live = self.handle.read().await?;
+        self.object = self.object.take().zip(live).and_then(|(ours, live)| {
+            // New labels may have moved it to another shard, whose status this would overwrite.
+            let handed_over =
+                progress.state == OperationState::Aborted && ours.labels() != live.labels();
+            (ours.metadata.generation == live.metadata.generation && !handed_over).then_some(live)
+        });
+        Ok(())
+    }
+
+    /// A kind without the subresource answers as if the object were gone.
+    async fn confirm_gone(&mut self) -> kube::Result<()> {
+        if self.handle.read().await?.is_some() {
+            let status = kube::core::Status::failure("the kind has no status subresource", "")
+                .with_code(405);
+            return Err(kube::Error::Api(status.boxed()));
+        }
+        self.object = None;
+        Ok(())
+    }
+}
+
+impl fmt::Debug for StatusWriter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StatusWriter").field("period", &self.period).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,78 @@
+use std::net::SocketAddr;
+
+use flow_kube::{Endpoints, Lease, status::OperationState::Processing};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+
+use crate::{
+    support::{Fault, Faults, eventually},
+    widget::{Bench, obey, single_task, start},
+};
+
+async fn request(address: SocketAddr, line: &str, host: &str) -> String {
+    let mut stream = TcpStream::connect(address).await.unwrap();
+    let request = format!("{line} HTTP/1.1\r\nhost: {host}\r\nconnection: close\r\n\r\n");
+    stream.write_all(request.as_bytes()).await.unwrap();
+    let mut response = String::new();
+    stream.read_to_string(&mut response).await.unwrap();
+    response
+}
+
+async fn answers(address: SocketAddr, path: &str, code: u16) -> bool {
+    request(address, &format!("GET {path}"), "localhost")
+        .await
+        .starts_with(&format!("HTTP/1.1 {code}"))
+}
+
+#[tokio::test]
+async fn the_page_shows_what_runs_wait_for_as_text() {
+    let bench = Bench::new().await;
+    let endpoints =
+        Endpoints::loopback(0).await.unwrap().metrics(|| "runs_total 1\n# EOF\n".into());
+    let address = endpoints.address();
+    let log = bench.log.clone();
+    let observer = move |_: &_| {
+        let log = log.clone();
+        move |_: &flow::Event<'_>| {
+            log.note("observed");
+        }
+    };
+    let _running =
+        start(bench.controller(single_task(obey)).observe(observer).endpoints(endpoints));
+    bench.wish("a", "hang").await;
+    bench.state("a", Processing).await;
+    bench.log.reaches("observed", 1).await;
+
+    let page = request(address, "GET /", &address.to_string()).await;
+    assert!(page.contains(&format!("{}/a", bench.plot.namespace)), "{page}");
+    assert!(page.contains("&lt;b&gt;quota&lt;/b&gt; is full"), "{page}");
+    assert!(request(address, "GET /", "rebound.example.com").await.starts_with("HTTP/1.1 403"));
+    assert!(request(address, "POST /", "localhost").await.starts_with("HTTP/1.1 405"));
+    let metrics = request(address, "GET /metrics", "localhost").await;
+    assert!(metrics.contains("application/openmetrics-text") && metrics.contains("runs_total 1"));
+
+    bench.wish("a", "fine").await;
+    let is_idle =
+        async || request(address, "GET /", "localhost").await.contains("Running flows: 0");
+    eventually("the page is empty", is_idle).await;
+}
+
+#[tokio::test]
+async fn a_standby_is_ready_while_it_reaches_the_api_server() {
+    let bench = Bench::new().await;
+    let lease = |client| Lease::new(client, &bench.plot.namespace, "widgets");
+    let _leader = lease(bench.plot.admin.clone()).duration(flow::mins(60)).acquire().await.unwrap();
+    let (faults, client) = Faults::before(bench.plot.admin.clone());
+    faults.set(|_| Fault::Hang);
+    let endpoints = Endpoints::loopback(0).await.unwrap();
+    let address = endpoints.address();
+    let standby = bench.controller(single_task(obey)).lease(lease(client).duration(flow::secs(4)));
+    let running = start(standby.endpoints(endpoints));
+
+    assert!(answers(address, "/healthz", 200).await && answers(address, "/readyz", 503).await);
+    faults.set(|_| Fault::None);
+    eventually("it is ready", async || answers(address, "/readyz", 200).await).await;
+    running.stop().await;
+}

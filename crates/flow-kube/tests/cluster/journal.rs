@@ -1,0 +1,75 @@
+use flow::{
+    Graph, TaskError,
+    journal::{Entry, Journal},
+    millis,
+};
+use flow_kube::{ClusterJournal, status::OperationState::Succeeded};
+use kube::{
+    ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde_json::json;
+
+use crate::widget::{Bench, Job, start};
+
+#[tokio::test]
+async fn a_run_once_task_survives_failures_and_restarts_but_not_a_new_generation() {
+    let bench = Bench::new().await;
+    let mut graph = Graph::<Job>::new("test");
+    let costly = graph.task("costly").run_once(|job| async move { Ok(job.note("paid")) });
+    graph.task("flaky").input(costly).run(|job, payment| async move {
+        job.note(&format!("used payment {payment}"));
+        if job.wish() == "fail" { Err(TaskError::minor("not today")) } else { Ok(()) }
+    });
+    let flow = graph.build().unwrap();
+    let controller = || bench.controller(flow.clone()).backoff(millis(50), millis(50));
+
+    bench.wish("a", "fail").await;
+    for _restart in 0..3 {
+        let (before, running) = (bench.log.count("a used payment 1"), start(controller()));
+        bench.log.reaches("a used payment 1", before + 2).await;
+        running.stop().await;
+    }
+    assert_eq!(bench.log.count("a paid"), 1);
+
+    let _running = start(controller());
+    bench.wish("a", "succeed").await;
+    bench.state("a", Succeeded).await;
+    assert_eq!((bench.log.count("a paid"), bench.log.count("a used payment 2")), (2, 1));
+}
+
+#[tokio::test]
+async fn parallel_entries_are_all_kept_until_the_key_changes() {
+    let bench = Bench::new().await;
+    let journal = ClusterJournal::of(bench.plot.admin.clone(), "test", &bench.wish("a", "").await);
+    let entry = |task: &str| Entry::new("print", json!(task));
+    let tasks = ["one", "group/twö", "three"];
+    futures::future::try_join_all(tasks.map(|task| journal.put("1", task, entry(task))))
+        .await
+        .unwrap();
+    journal.forget("1", "three").await.unwrap();
+    for task in tasks {
+        assert_eq!(journal.get("1", task).await.unwrap(), (task != "three").then(|| entry(task)));
+    }
+    assert_eq!(journal.get("2", "one").await.unwrap(), None);
+
+    let error = journal.put("1", "huge", entry(&"x".repeat(1 << 20))).await.unwrap_err();
+    assert!(error.is_severe() && error.to_string().contains("bytes"), "{error}");
+    assert!(journal.get("1", "one").await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn a_journal_that_cannot_be_read_is_never_taken_for_empty() {
+    let bench = Bench::new().await;
+    let journal = ClusterJournal::of(bench.plot.admin.clone(), "test", &bench.wish("a", "").await);
+    journal.put("1", "task", Entry::new("print", json!(null))).await.unwrap();
+    let maps = bench.plot.config_maps();
+    let map = maps.list(&Default::default()).await.unwrap().items.remove(0);
+    assert_eq!(map.owner_references()[0].name, "a");
+    for (text, expected) in [("{", "damaged"), (r#"{"format": 2}"#, "format 2")] {
+        let patch = Patch::Merge(json!({"data": {"journal.json": text}}));
+        maps.patch(&map.name_any(), &PatchParams::default(), &patch).await.unwrap();
+        let error = journal.get("1", "task").await.unwrap_err();
+        assert!(error.is_severe() && error.to_string().contains(expected), "{error}");
+    }
+}

@@ -1,0 +1,57 @@
+use std::{future::pending, time::Duration};
+
+use flow_kube::Lease;
+use k8s_openapi::api::coordination::v1::Lease as Record;
+use kube::{
+    Api,
+    api::{Patch, PatchParams},
+};
+use serde_json::json;
+use tokio::time::Instant;
+
+use crate::support::{Plot, in_time};
+
+fn candidate(plot: &Plot, duration: Duration) -> Lease {
+    Lease::new(plot.admin.clone(), &plot.namespace, "lease").duration(duration)
+}
+
+fn records(plot: &Plot) -> Api<Record> {
+    Api::namespaced(plot.admin.clone(), &plot.namespace)
+}
+
+#[tokio::test]
+async fn a_released_lease_is_free_at_once_and_shards_do_not_compete() {
+    let plot = Plot::new().await;
+    let long = || candidate(&plot, Duration::from_secs(3600));
+    let term = long().shard("shard=a").acquire().await.unwrap();
+    let fence = term.fence();
+    let other_shard = in_time(long().shard("shard=b").acquire()).await.unwrap();
+    assert_eq!(term.lead(async { 7 }).await, Some(7));
+    assert!(!fence.is_open() && other_shard.fence().is_open());
+
+    let successor = long().shard("shard=a");
+    let _term = in_time(successor.acquire()).await.unwrap();
+    let spec = records(&plot).get(successor.name()).await.unwrap().spec.unwrap();
+    assert_eq!(spec.holder_identity.as_deref(), Some(successor.identity()));
+    assert_eq!(spec.lease_transitions, Some(1));
+}
+
+#[tokio::test]
+async fn a_dead_leader_is_replaced_only_after_its_own_duration() {
+    let plot = Plot::new().await;
+    drop(candidate(&plot, Duration::from_secs(5)).acquire().await.unwrap());
+    let start = Instant::now();
+    let _term = in_time(candidate(&plot, Duration::from_secs(2)).acquire()).await.unwrap();
+    assert!(start.elapsed() >= Duration::from_secs(5));
+}
+
+#[tokio::test]
+async fn a_leader_whose_lease_was_taken_stops_and_leaves_it() {
+    let plot = Plot::new().await;
+    let term = candidate(&plot, Duration::from_secs(8)).acquire().await.unwrap();
+    let takeover = Patch::Merge(json!({"spec": {"holderIdentity": "usurper"}}));
+    records(&plot).patch("lease", &PatchParams::default(), &takeover).await.unwrap();
+    assert_eq!(in_time(term.lead(pending::<()>())).await, None);
+    let spec = records(&plot).get("lease").await.unwrap().spec.unwrap();
+    assert_eq!(spec.holder_identity.as_deref(), Some("usurper"));
+}

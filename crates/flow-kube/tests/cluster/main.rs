@@ -1,0 +1,17 @@
+//! Tests against a real API server.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod classify;
+mod controller;
+mod election;
+mod endpoints;
+mod examples;
+mod journal;
+mod lease;
+mod owned;
+mod spans;
+mod status;
+mod support;
+mod teardown;
+mod waits;
+mod widget;

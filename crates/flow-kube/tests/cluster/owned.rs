@@ -1,0 +1,49 @@
+use flow_kube::Owned;
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde_json::json;
+
+use crate::support::{Plot, config_map, put};
+
+async fn owner(plot: &Plot, name: &str) -> Owned {
+    put(&plot.config_maps(), name, "").await;
+    Owned::by(&plot.config_maps().get(name).await.unwrap(), "operator").unwrap()
+}
+
+#[tokio::test]
+async fn applying_writes_only_for_a_change_a_removal_or_drift() {
+    let plot = Plot::new().await;
+    let (user, owned) = (plot.user("operator").await, owner(&plot, "owner").await);
+    let api = Api::namespaced(user.client().unwrap(), &plot.namespace);
+    let mut wanted = config_map("child", "1");
+    let child = owned.apply(&api, wanted.clone()).await.unwrap();
+    assert_eq!(child.owner_references()[0].name, "owner");
+    owned.apply(&api, wanted.clone()).await.unwrap();
+    assert_eq!(plot.writes(&user).len(), 1);
+
+    let drift = Patch::Merge(json!({"data": {"state": "edited"}}));
+    plot.config_maps().patch("child", &PatchParams::default(), &drift).await.unwrap();
+    assert_eq!(owned.apply(&api, wanted.clone()).await.unwrap().data, wanted.data);
+    wanted.data = None;
+    assert_eq!(owned.apply(&api, wanted).await.unwrap().data, None);
+}
+
+#[tokio::test]
+async fn the_objects_of_others_are_neither_overwritten_nor_pruned() {
+    let plot = Plot::new().await;
+    let api = plot.config_maps();
+    let (ours, theirs) = (owner(&plot, "us").await, owner(&plot, "them").await);
+    for (owned, name) in [(&ours, "kept"), (&ours, "stale"), (&theirs, "foreign")] {
+        owned.apply(&api, config_map(name, "1")).await.unwrap();
+    }
+    for (name, expected) in [("foreign", "belongs to"), ("them", "is not ours")] {
+        let error = ours.apply(&api, config_map(name, "2")).await.unwrap_err();
+        assert!(error.to_string().contains(expected), "{error}");
+    }
+    assert_eq!(ours.prune(&api, ["kept".to_owned()]).await.unwrap(), ["stale"]);
+    let left = api.list(&Default::default()).await.unwrap();
+    let left: Vec<_> = left.iter().map(ResourceExt::name_any).collect();
+    assert_eq!(left, ["foreign", "kept", "them", "us"]);
+}

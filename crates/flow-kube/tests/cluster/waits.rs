@@ -1,0 +1,215 @@
+use std::time::Duration;
+
+use flow::TaskError;
+use flow_kube::{
+    Watches,
+    wait::{self, Check},
+};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{
+    Api, Resource, ResourceExt,
+    api::{ApiResource, DynamicObject, PartialObjectMeta, Patch, PatchParams},
+};
+use sandbox::Sandbox;
+use serde_json::json;
+
+use crate::support::{Fault, Faults, Plot, Waiter, eventually, in_time, is_watch, put};
+
+fn is_ready<K: Resource>(object: &K) -> Check {
+    match object.annotations()["state"].as_str() {
+        "ready" => Check::ready(),
+        "failing" => Check::failing(TaskError::minor("no quota"), Duration::from_millis(300)),
+        state => Check::waiting(format!("it is {state}")),
+    }
+}
+
+fn until_ready<K: flow_kube::Object>(api: &Api<K>, name: &'static str) -> Waiter {
+    let api = api.clone();
+    Waiter::start(async move { wait::until(&api, name, is_ready).await })
+}
+
+async fn set_finalizers(api: &Api<ConfigMap>, name: &str, finalizers: &[&str]) {
+    let patch = Patch::Merge(json!({"metadata": {"finalizers": finalizers}}));
+    api.patch(name, &PatchParams::default(), &patch).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_wait_says_why_it_waits_for_typed_dynamic_and_metadata_objects() {
+    let plot = Plot::new().await;
+    let (client, namespace, api) = (|| plot.admin.clone(), &plot.namespace, plot.config_maps());
+    let kind = ApiResource::erase::<ConfigMap>(&());
+    let waiters = [
+        until_ready(&api, "a"),
+        until_ready(&Api::<DynamicObject>::namespaced_with(client(), namespace, &kind), "a"),
+        until_ready(&Api::<PartialObjectMeta<ConfigMap>>::namespaced(client(), namespace), "a"),
+    ];
+    put(&api, "another", "ready").await;
+    for waiter in &waiters {
+        waiter.says(&format!("configmaps {namespace}/a: it does not exist")).await;
+    }
+    put(&api, "a", "starting").await;
+    for waiter in &waiters {
+        waiter.says("it is starting").await;
+    }
+    put(&api, "a", "ready").await;
+    for waiter in waiters {
+        waiter.end().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_wait_lists_again_after_an_expired_version() {
+    let plot = Plot::new().await;
+    let (faults, client) = Faults::before(plot.admin.clone());
+    let (expire, expired) = tokio::sync::oneshot::channel();
+    let mut expired = Some(expired);
+    // No watch ever works, so only a new list can show the change.
+    faults.set(move |request| {
+        let gone = json!({"type": "ERROR", "object": {"code": 410, "reason": "Expired"}});
+        match is_watch(request).then(|| expired.take()) {
+            Some(Some(go)) => Fault::AnswerLater(go, gone),
+            Some(None) => Fault::Hang,
+            None => Fault::None,
+        }
+    });
+    put(&plot.config_maps(), "a", "starting").await;
+    let waiter = until_ready(&Api::<ConfigMap>::namespaced(client, &plot.namespace), "a");
+    waiter.says("it is starting").await;
+    put(&plot.config_maps(), "a", "ready").await;
+    expire.send(()).unwrap();
+    waiter.end().await.unwrap();
+}
+
+#[tokio::test]
+async fn waits_outlast_a_restart_of_the_api_server() {
+    let sandbox = Sandbox::start().await.unwrap();
+    let cluster = sandbox.first();
+    let user = cluster.service_account("default", "waiter").await.unwrap();
+    cluster.grant_admin(&user).await.unwrap();
+    let client = flow_kube::Limits::new().client(user.config().unwrap()).unwrap();
+    let api = Api::<ConfigMap>::default_namespaced(client.clone());
+    put(&api, "a", "starting").await;
+    let (watches, shared_api) = (Watches::cluster_wide(client), api.clone());
+    let shared = Waiter::start(async move { watches.until(&shared_api, "a", is_ready).await });
+    let waiters = [until_ready(&api, "a"), shared];
+    for waiter in &waiters {
+        waiter.says("it is starting").await;
+    }
+    cluster.stop();
+    for waiter in &waiters {
+        waiter.says("cannot reach the API server").await;
+        waiter.says("when last seen, it is starting").await;
+    }
+    cluster.restart().await.unwrap();
+    put(&Api::default_namespaced(cluster.client().unwrap()), "a", "ready").await;
+    for waiter in waiters {
+        waiter.end().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_denied_wait_fails_with_the_remedy() {
+    let plot = Plot::new().await;
+    let user = plot.cluster.service_account(&plot.namespace, "powerless").await.unwrap();
+    let api = Api::<ConfigMap>::namespaced(user.client().unwrap(), &plot.namespace);
+    let error = in_time(wait::deleted(&api, "a")).await.unwrap_err();
+    assert!(error.is_severe() && error.to_string().contains("RBAC"), "{error}");
+}
+
+#[tokio::test]
+async fn a_lasting_error_ends_the_wait_as_severe() {
+    let api = Plot::new().await.config_maps();
+    put(&api, "a", "failing").await;
+    let single = in_time(wait::until(&api, "a", is_ready)).await.unwrap_err();
+    assert!(single.is_severe() && single.to_string() == "no quota", "{single}");
+    let among_many = in_time(wait::each(&api, "", is_ready)).await.unwrap_err();
+    assert!(among_many.is_severe() && among_many.to_string() == "a: no quota", "{among_many}");
+}
+
+#[tokio::test]
+async fn a_wait_for_deletion_names_the_finalizer() {
+    let api = Plot::new().await.config_maps();
+    put(&api, "a", "").await;
+    set_finalizers(&api, "a", &["example.com/hold"]).await;
+    let (one, all) = (api.clone(), api.clone());
+    let waiters = [
+        Waiter::start(async move { wait::deleted(&one, "a").await }),
+        Waiter::start(async move { wait::all_deleted(&all, "set=a").await }),
+    ];
+    api.delete("a", &Default::default()).await.unwrap();
+    for waiter in &waiters {
+        waiter.says("its deletion waits for example.com/hold").await;
+    }
+    set_finalizers(&api, "a", &[]).await;
+    for waiter in waiters {
+        waiter.end().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_wait_for_deletion_ends_when_the_object_was_replaced_unseen() {
+    let plot = Plot::new().await;
+    let (faults, client) = Faults::before(plot.admin.clone());
+    let (admin, api) = (plot.config_maps(), Api::<ConfigMap>::namespaced(client, &plot.namespace));
+    put(&admin, "a", "").await;
+    let broken = || Fault::Answer(500, json!({"code": 500, "message": "broken"}));
+    faults.set(move |request| if is_watch(request) { broken() } else { Fault::None });
+    let waiter = Waiter::start(async move { wait::deleted(&api, "a").await });
+    waiter.says("it still exists").await;
+    faults.set(move |_| broken());
+    admin.delete("a", &Default::default()).await.unwrap();
+    put(&admin, "a", "").await;
+    faults.set(|_| Fault::None);
+    waiter.end().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_set_is_judged_whole_and_its_laggards_are_named() {
+    let api = Plot::new().await.config_maps();
+    // More than one page, with the laggards on the last.
+    for index in 0..260 {
+        put(&api, &format!("m{index:03}"), "ready").await;
+    }
+    put(&api, "y", "old").await;
+    put(&api, "z", "silent").await;
+    let (each, set) = (api.clone(), api.clone());
+    let each = Waiter::start(async move { wait::each(&each, "set=a", is_ready).await });
+    let is_complete = |all: &[&ConfigMap]| match all.len() {
+        262 => Check::waiting("all are there"),
+        261 => Check::ready(),
+        count => panic!("it was shown {count} objects"),
+    };
+    let set = Waiter::start(async move { wait::set(&set, "set=a", is_complete).await });
+    each.says("2 of 262 pending: y: it is old; z: it is silent").await;
+    set.says("all are there").await;
+
+    put(&api, "y", "ready").await;
+    put(&api, "m000", "old").await;
+    api.delete("z", &Default::default()).await.unwrap();
+    set.end().await.unwrap();
+    each.says("1 of 261 pending: m000: it is old").await;
+    put(&api, "m000", "ready").await;
+    each.end().await.unwrap();
+}
+
+#[tokio::test]
+async fn concurrent_waits_share_one_watch() {
+    let plot = Plot::new().await;
+    let user = plot.user("waiter").await;
+    let client = user.client().unwrap();
+    let watches = Watches::per_namespace(client.clone());
+    let names = ["a", "b", "c", "d"];
+    let waiters = names.map(|name| {
+        let api = Api::<ConfigMap>::namespaced(client.clone(), &plot.namespace);
+        let watches = watches.clone();
+        Waiter::start(async move { watches.until(&api, name, is_ready).await })
+    });
+    let count = |verb| plot.requests(&user).iter().filter(|request| request.verb == verb).count();
+    eventually("the watch is open", async || count("watch") > 0).await;
+    for (name, waiter) in names.into_iter().zip(waiters) {
+        waiter.says("it does not exist").await;
+        put(&plot.config_maps(), name, "ready").await;
+        waiter.end().await.unwrap();
+    }
+    assert_eq!(count("list"), 1);
+}
