@@ -7,6 +7,7 @@ mod exit;
 pub mod landscape;
 mod logging;
 mod output;
+mod progress;
 mod signals;
 
 use std::process::ExitCode;

@@ -1,12 +1,29 @@
 //! Gardener's shoot node configuration, expressed as flows.
-#![allow(dead_code)]
+//!
+//! [`Manifests`] turns files or cluster objects into an [`Input`]. With that, [`preview`] renders
+//! the configs without a cluster, and an [`Operation`] is the context for [`reconcile_flow`].
+//!
+//! ```no_run
+//! # async fn example(seed: kube::Client, shoot: kube::Config) -> Result<(), Box<dyn std::error::Error>> {
+//! use botanist::{Manifests, Operation, Options};
+//!
+//! let input = Manifests::load(&["flows/shoot".into()])?.into_shoot()?;
+//! let operation = Operation::new(input, Options::default(), seed, shoot);
+//! botanist::reconcile_flow()?.run(operation).await.result()?;
+//! # Ok(()) }
+//! ```
 
+mod flows;
 mod images;
 mod input;
+mod operation;
 mod options;
 mod render;
+mod tasks;
 
+pub use crate::flows::reconcile_flow;
 pub use crate::images::ImageVector;
 pub use crate::input::{Diagnostic, Diagnostics, Input, Manifests};
+pub use crate::operation::{Notes, Operation, REFUSED, ShootAccess};
 pub use crate::options::{ApiServerUrl, InvalidOption, Mode, Options};
 pub use crate::render::{Preview, preview};

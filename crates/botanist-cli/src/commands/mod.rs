@@ -1,7 +1,9 @@
 //! The subcommands, one module each.
 
 mod counterparts;
+mod graph;
 mod input;
+mod reconcile;
 mod render;
 mod sandbox;
 
@@ -9,8 +11,12 @@ use crate::exit;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
+    /// Bring a shoot's nodes to the configuration in its manifests
+    Reconcile(reconcile::Args),
     /// Print a shoot's OperatingSystemConfigs, without a cluster
     Render(render::Args),
+    /// Draw a flow, without a cluster
+    Graph(graph::Args),
     /// Run a seed and a shoot API server on loopback, with simulated machines, until signalled
     Sandbox(sandbox::Args),
     /// Apply a seed's ManagedResources to a shoot, and keep its access tokens fresh
@@ -22,7 +28,9 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) async fn run(self) -> exit::Result {
         match self {
+            Self::Reconcile(args) => reconcile::run(args).await,
             Self::Render(args) => render::run(&args),
+            Self::Graph(args) => graph::run(&args),
             Self::Sandbox(args) => sandbox::run(args).await,
             Self::ResourceManager(args) => counterparts::resource_manager(args).await,
             Self::OsGardenlinux(args) => counterparts::os_gardenlinux(args).await,

@@ -1,0 +1,102 @@
+//! The context of one run of a flow.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use flow::TaskError;
+use flow_kube::Watches;
+use k8s_openapi::NamespaceResourceScope;
+use kube::{Api, Client, Config, Resource};
+
+use crate::{Input, Options};
+
+/// The error code of a run that was refused before it wrote anything.
+pub const REFUSED: &str = "ERR_REFUSED";
+
+/// One shoot and its clusters. Making one does no I/O.
+pub struct Operation {
+    pub(crate) input: Input,
+    pub(crate) options: Options,
+    pub(crate) seed: Client,
+    pub(crate) shoot: ShootAccess,
+    pub(crate) notes: Notes,
+    pub(crate) watches: Watches,
+}
+
+/// How to reach the shoot's API server. Either way, only the shoot's own CA bundle is trusted.
+#[non_exhaustive]
+pub enum ShootAccess {
+    /// With these settings.
+    Config(Box<Config>),
+    /// With the kubeconfig that gardenlet keeps in the seed namespace.
+    SeedSecret {
+        /// Whether to use the one whose address works only inside the seed.
+        internal: bool,
+    },
+}
+
+impl From<Config> for ShootAccess {
+    fn from(config: Config) -> Self {
+        Self::Config(Box::new(config))
+    }
+}
+
+/// What a run has to tell beyond its tasks' results, such as which nodes are being replaced.
+#[derive(Clone, Debug, Default)]
+pub struct Notes(Arc<Mutex<Vec<String>>>);
+
+impl Notes {
+    /// The notes so far, sorted.
+    pub fn lines(&self) -> Vec<String> {
+        let mut lines = self.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        lines.sort();
+        lines.dedup();
+        lines
+    }
+
+    pub(crate) fn add(&self, line: String) {
+        tracing::info!("{line}");
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(line);
+    }
+}
+
+impl Operation {
+    /// Prepares a run for the shoot of `input`, whose objects are in `seed`.
+    pub fn new(input: Input, options: Options, seed: Client, shoot: impl Into<ShootAccess>) -> Self {
+        let watches = Watches::per_namespace(seed.clone());
+        Self { input, options, seed, shoot: shoot.into(), notes: Notes::default(), watches }
+    }
+
+    /// Waits in the seed through these watches, which many runs can share.
+    #[must_use]
+    pub fn watches(self, watches: Watches) -> Self {
+        Self { watches, ..self }
+    }
+
+    /// A handle that outlives the run.
+    pub fn notes(&self) -> Notes {
+        self.notes.clone()
+    }
+
+    /// The objects of one kind in the shoot's seed namespace.
+    pub(crate) fn api<K>(&self) -> Api<K>
+    where
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
+    {
+        Api::namespaced(self.seed.clone(), self.input.seed_namespace())
+    }
+
+    /// How long a configuration may take to reach the nodes.
+    pub(crate) fn rollout_timeout(&self) -> Duration {
+        self.input.shoot.max_delay() + Duration::from_secs(60)
+    }
+
+    pub(crate) fn node_timeout(&self) -> Duration {
+        self.options.node_timeout.unwrap_or_else(|| self.rollout_timeout())
+    }
+}
+
+/// Only for tasks that run before the first write.
+pub(crate) fn refuse(reason: impl Into<TaskError>) -> TaskError {
+    TaskError::severe(reason).with_code(REFUSED)
+}

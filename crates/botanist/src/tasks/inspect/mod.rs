@@ -1,0 +1,77 @@
+//! Everything that is read and checked in the seed before the first write.
+
+mod inventory;
+mod surroundings;
+
+use flow::Cx;
+use gardener_api::extensions::Cluster;
+use gardener_api::garden::Shoot;
+use serde_json::Value;
+
+use self::inventory::Inventory;
+pub(super) use self::surroundings::{SeedSecrets, reading};
+use super::{Result, objects};
+use crate::operation::refuse;
+use crate::render::{self, Blueprint, PoolConfigs};
+use crate::Operation;
+
+/// The shoot as it should be.
+pub(crate) struct Desired {
+    /// `None` if the Cluster is someone else's.
+    pub(super) cluster: Option<Cluster>,
+    /// `None` for a shoot without pools.
+    nodes: Option<DesiredNodes>,
+}
+
+pub(super) struct DesiredNodes {
+    pub(super) blueprint: Blueprint,
+    /// In the order of the Shoot's pools.
+    pub(super) configs: Vec<PoolConfigs>,
+    pub(super) infrastructure: Option<Value>,
+}
+
+impl Desired {
+    pub(super) fn nodes(&self) -> Result<&DesiredNodes> {
+        self.nodes.as_ref().ok_or_else(|| flow::TaskError::skip(NO_POOLS))
+    }
+}
+
+pub(crate) const NO_POOLS: &str = "the shoot has no pools";
+
+pub(crate) async fn inspect(op: Cx<Operation>) -> Result<Desired> {
+    let inventory = Inventory::take(&op).await?;
+    inventory.check_mode(&op)?;
+    let previous = inventory.cluster.as_ref().map(render::cluster::previous_shoot);
+    previous.iter().try_for_each(|shoot| check_same_shoot(&op, shoot))?;
+    let networks = surroundings::default_networks(&inventory.namespace);
+    let admitted = op.input.admit(networks, previous.as_deref()).map_err(refuse)?;
+    admitted.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+
+    let cluster = match inventory.cluster.as_ref().is_none_or(objects::is_ours) {
+        true => Some(render::cluster::cluster(&op.input, &admitted.shoot).map_err(refuse)?),
+        false => None,
+    };
+    if op.input.is_workerless() {
+        inventory.check_no_machines(&op)?;
+        return Ok(Desired { cluster, nodes: None });
+    }
+    let (surroundings, infrastructure) = futures::try_join!(
+        surroundings::find(&op, &inventory.namespace),
+        surroundings::infrastructure_status(&op, inventory.has_worker(&op)),
+    )?;
+    let blueprint = Blueprint::new(&op.input, admitted.shoot, &op.options, surroundings);
+    let configs = blueprint.checked_configs(&op.input).map_err(refuse)?;
+    inventory.check_ownership(&op, &configs)?;
+    Ok(Desired { cluster, nodes: Some(DesiredNodes { blueprint, configs, infrastructure }) })
+}
+
+/// Shoots of two namespaces, such as `garden-a` and `a`, can come to the same seed namespace.
+fn check_same_shoot(op: &Operation, previous: &Shoot) -> Result {
+    let (meta, input) = (&previous.metadata, &op.input);
+    let differs = |theirs: &str, ours: &str| !theirs.is_empty() && theirs != ours;
+    if differs(&meta.namespace, input.namespace()) || differs(&meta.name, input.name()) {
+        let (cluster, namespace, name) = (input.seed_namespace(), &meta.namespace, &meta.name);
+        return Err(refuse(format!("the Cluster {cluster} belongs to the Shoot {namespace}/{name}")));
+    }
+    Ok(())
+}

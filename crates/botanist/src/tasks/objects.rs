@@ -1,0 +1,131 @@
+//! Reads and writes that respect ownership, and that leave an unchanged object alone.
+
+use std::fmt::Debug;
+
+use flow::TaskError;
+use flow_kube::{Classify, wait};
+use gardener_api::labels::OWNED;
+use gardener_api::{checksum, names};
+use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
+use kube::{Api, Resource, ResourceExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Result;
+
+/// A digest of what we last sent. Webhooks may change an object on its way in, so the object
+/// itself cannot tell whether we have something new to say.
+const LAST_SENT: &str = "botanist.espalier.dev/last-sent";
+
+pub(super) trait Object:
+    Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+impl<K> Object for K where
+    K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+pub(super) fn is_ours(object: &impl Resource) -> bool {
+    object.labels().get(OWNED.0).is_some_and(|value| value == OWNED.1)
+}
+
+/// Selects our objects among those that match `selector`, which may be empty.
+pub(super) fn ours(selector: &str) -> ListParams {
+    ListParams::default().labels(format!("{}={},{selector}", OWNED.0, OWNED.1).trim_end_matches(','))
+}
+
+pub(super) fn describe<K: Resource<DynamicType = ()>>(object: &K) -> String {
+    let namespace = object.namespace().map(|namespace| namespace + "/").unwrap_or_default();
+    format!("{} {namespace}{}", K::kind(&()), object.name_any())
+}
+
+pub(super) fn foreign_objects(descriptions: &[String]) -> String {
+    const NAMED: usize = 12;
+    let mut list: String = descriptions.iter().take(NAMED).map(|d| format!("\n  {d}")).collect();
+    if descriptions.len() > NAMED {
+        list += &format!("\n  and {} more", descriptions.len() - NAMED);
+    }
+    format!(
+        "these objects lack the label {}={}, so something else, such as gardenlet, manages them; \
+         stop that and pass --adopt to take them over:{list}",
+        OWNED.0, OWNED.1
+    )
+}
+
+/// Records on `desired` a digest of it, and of the `context` that its reader also depends on.
+pub(super) fn stamp<K: Object>(desired: &mut K, context: impl Serialize) -> Result {
+    let mut content = serde_json::to_value((&*desired, context)).map_err(TaskError::severe)?;
+    content.sort_all_objects();
+    let digest = format!("v1:{:.32}", checksum::sha256(content.to_string()));
+    desired.annotations_mut().insert(LAST_SENT.to_owned(), digest);
+    Ok(())
+}
+
+pub(super) fn last_sent(object: &impl Resource) -> Option<&String> {
+    object.annotations().get(LAST_SENT)
+}
+
+/// Whether `live` is ours, and came from the same content as the stamped `desired`.
+pub(super) fn was_sent<K: Object>(desired: &K, live: &K) -> bool {
+    is_ours(live) && last_sent(live) == last_sent(desired)
+}
+
+/// The object that a write of this name would replace.
+pub(super) async fn claim<K: Object>(api: &Api<K>, name: &str, adopt: bool) -> Result<Option<K>> {
+    match api.get_opt(name).await.classify()? {
+        Some(live) if !adopt && !is_ours(&live) => {
+            Err(TaskError::severe(foreign_objects(&[describe(&live)])))
+        }
+        Some(live) if live.meta().deletion_timestamp.is_some() => {
+            wait::deleted(api, name).await.map(|()| None)
+        }
+        live => Ok(live),
+    }
+}
+
+/// Creates `desired`, or replaces everything in `live` but others' metadata. If `live` has
+/// changed since it was read, this fails as a conflict and the task starts over.
+pub(super) async fn write<K: Object>(api: &Api<K>, mut desired: K, live: Option<&K>) -> Result<K> {
+    let params = PostParams { field_manager: Some(OWNED.1.to_owned()), ..PostParams::default() };
+    let written = match live {
+        None => api.create(&params, &desired).await,
+        Some(live) => {
+            let own = std::mem::replace(desired.meta_mut(), live.meta().clone());
+            desired.meta_mut().managed_fields = None;
+            desired.annotations_mut().retain(|key, _| !key.starts_with(names::REFERENCE_PREFIX));
+            desired.annotations_mut().extend(own.annotations.into_iter().flatten());
+            desired.labels_mut().extend(own.labels.into_iter().flatten());
+            api.replace(&desired.name_any(), &params, &desired).await
+        }
+    };
+    written.classify().map_err(|error| error.during(format!("writing {}", describe(&desired))))
+}
+
+/// Writes `desired`, unless it was sent before and `is_intact(desired, live)` still holds.
+pub(super) async fn ensure<K: Object>(
+    api: &Api<K>,
+    mut desired: K,
+    adopt: bool,
+    is_intact: impl FnOnce(&K, &K) -> bool,
+) -> Result<K> {
+    stamp(&mut desired, ())?;
+    match claim(api, &desired.name_any(), adopt).await? {
+        Some(live) if was_sent(&desired, &live) && is_intact(&desired, &live) => Ok(live),
+        live => write(api, desired, live.as_ref()).await,
+    }
+}
+
+/// Whether nobody has changed the labels and annotations that we gave an object.
+pub(super) fn keeps_marks<K: Object>(desired: &K, live: &K) -> bool {
+    let pairs = [(desired.labels(), live.labels()), (desired.annotations(), live.annotations())];
+    pairs.iter().all(|(own, all)| own.iter().all(|(key, value)| all.get(key) == Some(value)))
+}
+
+/// Deletes the very object that was `listed` as ours, and no successor of the same name.
+pub(super) async fn delete<K: Object>(api: &Api<K>, listed: &impl Resource) -> Result {
+    let preconditions = Preconditions { uid: listed.uid(), resource_version: None };
+    let params = DeleteParams::default().preconditions(preconditions);
+    api.delete_opt(&listed.name_any(), &params).await.classify().map(drop)
+}

@@ -1,0 +1,63 @@
+//! Writes the secrets through which nodes get their credentials.
+
+use std::sync::Arc;
+
+use flow::Cx;
+use flow_kube::Classify;
+use gardener_api::names::KUBE_SYSTEM;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, Client};
+
+use super::inspect::reading;
+use super::{Result, objects};
+use crate::Operation;
+use crate::operation::refuse;
+use crate::render::tokens::{self, BOOTSTRAP_TOKEN_TYPE, BootstrapToken};
+
+pub(crate) async fn deploy_access_secret(op: Cx<Operation>) -> Result {
+    let secret = tokens::access_secret(op.input.seed_namespace());
+    objects::ensure(&op.api(), secret, op.options.adopt, objects::keeps_marks).await.map(drop)
+}
+
+/// Refuses the run if it would have to write over someone else's bootstrap token.
+pub(super) async fn check_ownership(op: &Operation, shoot: &Client) -> Result {
+    if !op.options.bootstrap_token || op.options.adopt {
+        return Ok(());
+    }
+    let secrets = Api::<Secret>::namespaced(shoot.clone(), KUBE_SYSTEM);
+    let live = secrets.get_opt(&BootstrapToken::secret_name(Timestamp::now())).await;
+    match reading("shoot", "today's bootstrap token", live)?.filter(|live| !objects::is_ours(live)) {
+        Some(foreign) => Err(refuse(objects::foreign_objects(&[objects::describe(&foreign)]))),
+        None => Ok(()),
+    }
+}
+
+pub(crate) async fn deploy_bootstrap_token(op: Cx<Operation>, shoot: Arc<Client>) -> Result<BootstrapToken> {
+    let (secrets, now) = (Api::namespaced(Client::clone(&shoot), KUBE_SYSTEM), Timestamp::now());
+    let live = objects::claim(&secrets, &BootstrapToken::secret_name(now), op.options.adopt).await?;
+    let token = match live.as_ref().and_then(|live| BootstrapToken::read(live, now)) {
+        Some(token) if live.as_ref().is_some_and(objects::is_ours) => return Ok(token),
+        Some(adopted) => adopted,
+        None => BootstrapToken::new(now, random()?),
+    };
+    delete_expired(&secrets, now).await?;
+    objects::write(&secrets, token.to_secret(now), live.as_ref()).await?;
+    Ok(token)
+}
+
+async fn delete_expired(secrets: &Api<Secret>, now: Timestamp) -> Result {
+    let tokens = objects::ours("").fields(&format!("type={BOOTSTRAP_TOKEN_TYPE}"));
+    for token in secrets.list(&tokens).await.classify()? {
+        if tokens::expiration(&token).is_some_and(|expiration| expiration < now) {
+            objects::delete(secrets, &token).await?;
+        }
+    }
+    Ok(())
+}
+
+fn random() -> Result<u128> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(|error| format!("no source of randomness: {error}"))?;
+    Ok(u128::from_ne_bytes(bytes))
+}

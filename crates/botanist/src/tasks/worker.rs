@@ -1,0 +1,30 @@
+//! Deploys the Worker, and waits for its machines.
+
+use std::sync::Arc;
+
+use flow::{Cx, Items, ResultExt};
+use gardener_api::extensions::Worker;
+
+use super::configs::PoolResults;
+use super::extension::{self, Request};
+use super::inspect::Desired;
+use super::{Result, objects};
+use crate::Operation;
+use crate::render::worker;
+
+pub(crate) async fn deploy(op: Cx<Operation>, desired: Arc<Desired>, results: Arc<Items<PoolResults>>) -> Result<Request> {
+    let (api, nodes) = (op.api(), desired.nodes()?);
+    let user_data = results.values().map(|pool| pool.user_data.as_slice());
+    let mut wanted = nodes.blueprint.worker(user_data, nodes.infrastructure.clone());
+    objects::stamp(&mut wanted, nodes.blueprint.worker_context())?;
+    let live = objects::claim(&api, op.input.name(), op.options.adopt).await?;
+    if let Some(live) = &live {
+        worker::keep_from_live(&mut wanted, live);
+    }
+    worker::check_size(&wanted).severe()?;
+    extension::deploy(&api, wanted, live.as_ref(), op.options.force).await
+}
+
+pub(crate) async fn wait_until_ready(op: Cx<Operation>, request: Arc<Request>) -> Result {
+    request.answer::<Worker>(&op).await.map(drop)
+}
