@@ -6,3 +6,8 @@ mod commands;
 mod harness;
 mod os_gardenlinux;
 mod resource_manager;
+mod known_answers;
+mod rollout;
+mod safety;
+mod scene;
+mod usage;
