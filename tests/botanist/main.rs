@@ -11,3 +11,4 @@ mod rollout;
 mod safety;
 mod scene;
 mod usage;
+mod node_scripts;

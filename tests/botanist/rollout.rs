@@ -11,7 +11,7 @@ use kube::{Api, ResourceExt};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Ended, create, eventually, patch};
+use crate::harness::{Ended, eventually, patch};
 use crate::scene::Scene;
 
 const IMPATIENT: &str = "--node-timeout=1s";
@@ -121,15 +121,9 @@ async fn a_removed_pool_can_still_boot_machines_until_the_last_is_gone() {
     eventually("the shoot has the new pool's script", has_successor).await;
 
     // A new machine of the old pool has only a bootstrap token.
-    let data = json!({
-        "token-id": "abcdef", "token-secret": "0123456789abcdef", "usage-bootstrap-authentication": "true",
-    });
-    let metadata = json!({"name": "bootstrap-token-abcdef"});
-    let token = json!({"metadata": metadata, "type": "bootstrap.kubernetes.io/token", "stringData": data});
-    create(&scene.shoot_secrets(), token).await;
-    let machine = scene.stage.landscape.shoot().with_token("machine", "abcdef.0123456789abcdef");
+    let machine = scene.working_bootstrap_token().await;
     let as_machine = Api::<Secret>::namespaced(machine.client().unwrap(), "kube-system");
-    eventually("the machine gets its script", async || as_machine.get(&key).await.ok()).await;
+    as_machine.get(&key).await.unwrap();
     assert_eq!(scene.config_names("edge").await.len(), 2);
 
     scene.add_node("straggler", "edge", "1.27.8", None).await;

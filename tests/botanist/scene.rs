@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use botanist_cli::landscape::{BOTANIST, Counterpart};
 use gardener_api::extensions::{OperatingSystemConfig, Worker};
 use gardener_api::labels;
+use gardener_api::names::DOWNLOADER;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{Node, Secret};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::harness::{Ended, Files, Stage};
+use crate::harness::{Ended, Files, Stage, create, eventually};
 
 const EXTENSIONS: &str = "extensions.gardener.cloud";
 
@@ -124,7 +125,24 @@ impl Scene {
         });
         let annotations = BTreeMap::from_iter(checksum.map(|sum| (labels::NODE_CHECKSUM, sum)));
         let metadata = json!({"name": name, "labels": node_labels, "annotations": annotations});
-        crate::harness::create(&self.nodes(), json!({"metadata": metadata})).await;
+        create(&self.nodes(), json!({"metadata": metadata})).await;
+    }
+
+    /// Does what the machine controller does for each new machine.
+    pub(crate) async fn working_bootstrap_token(&self) -> sandbox::User {
+        let (id, password) = ("abcdef", "0123456789abcdef");
+        let secret = json!({
+            "metadata": {"name": format!("bootstrap-token-{id}")},
+            "type": "bootstrap.kubernetes.io/token",
+            "stringData": {
+                "token-id": id, "token-secret": password, "usage-bootstrap-authentication": "true",
+            },
+        });
+        create(&self.shoot_secrets(), secret).await;
+        let machine = self.stage.landscape.shoot().with_token("machine", format!("{id}.{password}"));
+        let secrets = Api::<Secret>::namespaced(machine.client().unwrap(), "kube-system");
+        eventually("the token works", async || secrets.get(DOWNLOADER).await.ok()).await;
+        machine
     }
 
     /// Applies an object of an extension kind that botanist only reads, and installs that kind.
