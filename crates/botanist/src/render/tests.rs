@@ -178,3 +178,30 @@ fn every_script_passes_shellcheck() {
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
     }
 }
+
+#[test]
+#[ignore = "needs systemd-analyze"]
+fn systemd_accepts_every_unit() {
+    for node_logging in [false, true] {
+        let (_, blueprint) = example_with(&Options { node_logging, ..Options::default() }, |_| {});
+        let configs = blueprint.pools().nth(1).unwrap().configs().unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let mut verify = Command::new("systemd-analyze");
+        verify.args(["verify", "--man=no"]).current_dir(&folder);
+        for unit in configs.both().into_iter().flat_map(|config| &config.spec.units) {
+            if let Some(content) = &unit.content {
+                std::fs::write(folder.path().join(&unit.name), content).unwrap();
+                verify.arg(format!("./{}", unit.name));
+            }
+        }
+        let report = String::from_utf8(verify.output().unwrap().stderr).unwrap();
+        // This machine lacks a node's programs, which also shows that the units were read.
+        let (missing, others): (Vec<_>, Vec<_>) =
+            report.lines().partition(|line| line.contains("is not executable"));
+        let is_about_ours = |line: &&&str| {
+            let mut units = configs.both().into_iter().flat_map(|config| &config.spec.units);
+            units.any(|unit| line.contains(&unit.name))
+        };
+        assert!(!missing.is_empty() && !others.iter().any(|l| is_about_ours(&l)), "{report}");
+    }
+}
