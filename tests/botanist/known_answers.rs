@@ -17,7 +17,9 @@ fn answer(formula: &str, input: &Value) -> Option<Value> {
         names::pool_key(names::DOWNLOADER_KEY_PREFIX, text("pool"), version, cri)
     };
     let data = || {
-        checksum::data(input["data"].as_object().unwrap().iter().map(|(k, v)| (k, v.as_str().unwrap())))
+        checksum::data(
+            input["data"].as_object().unwrap().iter().map(|(k, v)| (k, v.as_str().unwrap())),
+        )
     };
     Some(match formula {
         "key_v2" | "agent_secret_checksum" | "object_token_id" => return None,
@@ -40,7 +42,8 @@ fn answer(formula: &str, input: &Value) -> Option<Value> {
 #[test]
 #[ignore = "needs Gardener's known answers in ESPALIER_SHARED"]
 fn the_known_answers_for_the_downloader_hold() {
-    let file: Value = serde_json::from_slice(&fs::read(shared("gardener/vectors.json")).unwrap()).unwrap();
+    let file: Value =
+        serde_json::from_slice(&fs::read(shared("gardener/vectors.json")).unwrap()).unwrap();
     let mut checked = BTreeSet::new();
     for vector in file["vectors"].as_array().unwrap() {
         let formula = vector["formula"].as_str().unwrap();

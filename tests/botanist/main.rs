@@ -4,11 +4,11 @@
 
 mod commands;
 mod harness;
+mod known_answers;
+mod node_scripts;
 mod os_gardenlinux;
 mod resource_manager;
-mod known_answers;
 mod rollout;
 mod safety;
 mod scene;
 mod usage;
-mod node_scripts;

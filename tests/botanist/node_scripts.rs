@@ -26,7 +26,8 @@ impl Machine {
     fn new(disk: PathBuf) -> Self {
         let machine = Self { disk };
         for program in ["containerd", "docker", "getent", "modprobe", "systemctl"] {
-            let path = machine.write(&format!("bin/{program}"), include_str!("machine/stand-in.sh"));
+            let path =
+                machine.write(&format!("bin/{program}"), include_str!("machine/stand-in.sh"));
             fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
         }
         machine
@@ -46,7 +47,10 @@ impl Machine {
     async fn run(&self, command: &[&str]) -> Ended {
         let mut unshare = Command::new("unshare");
         unshare.args(["--map-root-user", "--mount", "--pid", "--fork", "--kill-child", "bash"]);
-        unshare.arg(repository().join("tests/botanist/machine/enter.sh")).arg(&self.disk).args(command);
+        unshare
+            .arg(repository().join("tests/botanist/machine/enter.sh"))
+            .arg(&self.disk)
+            .args(command);
         unshare.env("KUBECTL", kubectl()).env("HOME", &self.disk).env("NO_PROXY", "127.0.0.1");
         Process::start(unshare.kill_on_drop(true)).end().await
     }
@@ -63,7 +67,8 @@ impl Machine {
     async fn boot(&self, scene: &Scene) {
         let token = scene.working_bootstrap_token().await;
         let user_data = scene.worker().await.spec.pools.remove(0).user_data.unwrap().0;
-        let user_data = String::from_utf8(user_data).unwrap().replace("<<BOOTSTRAP_TOKEN>>", token.token());
+        let user_data =
+            String::from_utf8(user_data).unwrap().replace("<<BOOTSTRAP_TOKEN>>", token.token());
         let script = self.write("user-data", &user_data);
         self.run(&["bash", script.to_str().unwrap()]).await.succeeded();
     }
@@ -73,15 +78,24 @@ impl Machine {
         let kubectl = format!("/{STATE}/downloads/hyperkube/kubectl");
         let bootstrap = "--kubeconfig=/var/lib/kubelet/kubeconfig-bootstrap";
         self.run(&[&kubectl, bootstrap, "auth", "can-i", "create", "csr"]).await.succeeded();
-        self.write("var/lib/kubelet/kubeconfig-real", &scene.stage.landscape.shoot().admin().kubeconfig());
+        self.write(
+            "var/lib/kubelet/kubeconfig-real",
+            &scene.stage.landscape.shoot().admin().kubeconfig(),
+        );
         self.write("var/lib/kubelet/pki/kubelet-client-current.pem", "");
         scene.add_node(NODE, "general", "1.28.0", None).await;
-        patch(&scene.nodes(), NODE, json!({"metadata": {"labels": {"kubernetes.io/hostname": NODE}}})).await;
+        patch(
+            &scene.nodes(),
+            NODE,
+            json!({"metadata": {"labels": {"kubernetes.io/hostname": NODE}}}),
+        )
+        .await;
     }
 }
 
 fn kubectl() -> PathBuf {
-    let folders = std::env::var_os("KUBEBUILDER_ASSETS").into_iter().chain(std::env::var_os("PATH"));
+    let folders =
+        std::env::var_os("KUBEBUILDER_ASSETS").into_iter().chain(std::env::var_os("PATH"));
     let mut folders = folders.flat_map(|list| std::env::split_paths(&list).collect::<Vec<_>>());
     let found = folders.find(|folder| Path::is_file(&folder.join("kubectl")));
     found.expect("kubectl must be on PATH").join("kubectl")
@@ -117,12 +131,17 @@ async fn a_machine_boots_joins_and_follows_a_change() {
     assert_eq!(machine.read(&format!("{STATE}/credentials/bootstrap-token")), "");
 
     let restart = "worker.gardener.cloud/restart-systemd-services";
-    patch(&scene.nodes(), NODE, json!({"metadata": {"annotations": {restart: "a,b.service"}}})).await;
-    assert_eq!(machine.download().await, "systemctl restart -- a\nsystemctl restart -- b.service\n");
+    patch(&scene.nodes(), NODE, json!({"metadata": {"annotations": {restart: "a,b.service"}}}))
+        .await;
+    assert_eq!(
+        machine.download().await,
+        "systemctl restart -- a\nsystemctl restart -- b.service\n"
+    );
     assert_eq!(machine.download().await, "");
 
     assert!(machine.read("var/lib/gardener-user-authorized-keys").starts_with("ssh-"));
-    scene.files.shoot["spec"]["provider"]["workersSettings"] = json!({"sshAccess": {"enabled": false}});
+    scene.files.shoot["spec"]["provider"]["workersSettings"] =
+        json!({"sshAccess": {"enabled": false}});
     let mut process = scene.stage.start_reconcile(&scene.files, &[]);
     process.says("real-1: outdated").await;
     assert!(machine.download().await.contains("sshd-ensurer.service"));

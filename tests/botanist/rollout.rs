@@ -66,7 +66,8 @@ async fn a_signal_ends_a_waiting_run_with_its_report() {
 #[tokio::test]
 async fn nodes_of_the_previous_minor_version_count_as_being_replaced() {
     let mut scene = Scene::reconciled().await;
-    let (old_key, old_checksum) = (scene.script_of("edge").await.name_any(), scene.checksum_of("edge").await);
+    let (old_key, old_checksum) =
+        (scene.script_of("edge").await.name_any(), scene.checksum_of("edge").await);
     for name in ["old-1", "old-2"] {
         scene.add_node(name, "edge", "1.27.8", Some(&old_checksum)).await;
     }
@@ -169,9 +170,12 @@ async fn a_worker_that_cannot_fit_is_refused_with_its_size_before_it_is_written(
     patch(&scene.api::<Secret>(), &bundle, json!({"stringData": {"bundle.crt": pem}})).await;
     // A provision config refers to the cluster's CA bundle, so every pool's user data holds it.
     *scene.files.pools() = many_pools(8, 0);
-    let run = scene.run(&[]).await.exited(1, "the Worker, with the user data of 8 pools, would take");
+    let run =
+        scene.run(&[]).await.exited(1, "the Worker, with the user data of 8 pools, would take");
     assert_eq!(run.task("deploy-worker")["attempts"], 1);
-    assert!(scene.api::<gardener_api::extensions::Worker>().get_opt("orchard").await.unwrap().is_none());
+    assert!(
+        scene.api::<gardener_api::extensions::Worker>().get_opt("orchard").await.unwrap().is_none()
+    );
 }
 
 #[tokio::test]
@@ -207,7 +211,8 @@ async fn the_bootstrap_token_is_written_once_a_day_and_never_shown() {
 
     let machine = scene.stage.landscape.shoot().with_token("machine", format!("{id}.{password}"));
     let as_machine = Api::<Secret>::namespaced(machine.client().unwrap(), "kube-system");
-    eventually("the token works", async || as_machine.get("cloud-config-downloader").await.ok()).await;
+    eventually("the token works", async || as_machine.get("cloud-config-downloader").await.ok())
+        .await;
 
     let writes = scene.writes_of(&["--bootstrap-token"]).await;
     let midnight_has_passed = scene.shoot_secrets().list(&ours).await.unwrap().items.len() > 1;

@@ -115,9 +115,11 @@ async fn the_api_server_url_comes_from_the_flag_then_the_status_then_the_dns_rec
     let spec = json!({"spec": {"name": "record.example.com"}});
     scene.plant("DNSRecord", "orchard-internal", spec).await;
     let address = json!([{"name": "internal", "url": "https://status.example.com"}]);
-    for (source, flags) in
-        [("record", &[][..]), ("status", &[]), ("flag", &["--api-server-url=https://flag.example.com"])]
-    {
+    for (source, flags) in [
+        ("record", &[][..]),
+        ("status", &[]),
+        ("flag", &["--api-server-url=https://flag.example.com"]),
+    ] {
         scene.run(flags).await.succeeded();
         let server = scene.file("general", "credentials/server").await;
         assert_eq!(server, format!("https://{source}.example.com"));
@@ -131,7 +133,9 @@ async fn the_infrastructure_status_reaches_the_worker_and_outlives_its_source() 
     let mut scene = Scene::new().await;
     scene.plant("Infrastructure", "orchard", json!({})).await;
     scene.refused(&[], "Infrastructure orchard has no status.providerStatus").await;
-    scene.plant("Infrastructure", "orchard", json!({"status": {"providerStatus": {"vpc": "a"}}})).await;
+    scene
+        .plant("Infrastructure", "orchard", json!({"status": {"providerStatus": {"vpc": "a"}}}))
+        .await;
     scene.run(&[]).await.succeeded();
     scene.uproot("Infrastructure", "orchard").await;
     scene.files.pools()[0]["maximum"] = 9.into();
@@ -172,7 +176,8 @@ async fn a_shoot_with_machines_cannot_become_workerless_by_a_typo() {
 #[tokio::test]
 async fn a_shoot_that_runs_the_node_agent_is_not_taken_back_to_the_downloader() {
     let scene = Scene::new().await;
-    let agents = json!({"metadata": {"name": "shoot-gardener-node-agent"}, "spec": {"secretRefs": []}});
+    let agents =
+        json!({"metadata": {"name": "shoot-gardener-node-agent"}, "spec": {"secretRefs": []}});
     create(&scene.api::<ManagedResource>(), agents).await;
     for mode in ["--mode=auto", "--mode=downloader"] {
         scene.refused(&[mode, "--adopt"], "nodes run gardener-node-agent").await;
@@ -186,7 +191,9 @@ async fn a_seed_whose_crds_would_prune_the_downloaders_fields_is_refused() {
     let mut crd = json!(crds.get(OperatingSystemConfig::crd_name()).await.unwrap());
     let fields = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties";
     crd.pointer_mut(fields).unwrap().as_object_mut().unwrap().remove("reloadConfigFilePath");
-    crds.patch(OperatingSystemConfig::crd_name(), &<_>::default(), &Patch::Merge(crd)).await.unwrap();
+    crds.patch(OperatingSystemConfig::crd_name(), &<_>::default(), &Patch::Merge(crd))
+        .await
+        .unwrap();
     scene.refused(&[], "call for mode agent").await;
     scene.refused(&["--mode=downloader"], "would drop fields").await;
 }

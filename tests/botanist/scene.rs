@@ -119,7 +119,13 @@ impl Scene {
     }
 
     /// Adds a Node that nothing simulates, so that it reports only what the test writes.
-    pub(crate) async fn add_node(&self, name: &str, pool: &str, version: &str, checksum: Option<&str>) {
+    pub(crate) async fn add_node(
+        &self,
+        name: &str,
+        pool: &str,
+        version: &str,
+        checksum: Option<&str>,
+    ) {
         let node_labels = json!({
             labels::POOL: pool, labels::KUBERNETES_VERSION: version, labels::CRI_NAME: "containerd",
         });
@@ -139,7 +145,8 @@ impl Scene {
             },
         });
         create(&self.shoot_secrets(), secret).await;
-        let machine = self.stage.landscape.shoot().with_token("machine", format!("{id}.{password}"));
+        let machine =
+            self.stage.landscape.shoot().with_token("machine", format!("{id}.{password}"));
         let secrets = Api::<Secret>::namespaced(machine.client().unwrap(), "kube-system");
         eventually("the token works", async || secrets.get(DOWNLOADER).await.ok()).await;
         machine

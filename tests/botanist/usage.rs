@@ -32,7 +32,8 @@ async fn render_prints_the_same_configs_from_a_folder_and_from_standard_input() 
 #[tokio::test]
 async fn the_image_vector_can_be_overwritten_through_the_environment() {
     let mut vector = tempfile::NamedTempFile::new().unwrap();
-    writeln!(vector, "images: [{{name: pause-container, repository: mirror.example/pause}}]").unwrap();
+    writeln!(vector, "images: [{{name: pause-container, repository: mirror.example/pause}}]")
+        .unwrap();
     let mut command = botanist(&["render", "-f", "flows/shoot"]);
     let run = Process::start(command.env("IMAGEVECTOR_OVERWRITE", vector.path())).end().await;
     let configs: Vec<OperatingSystemConfig> = serde_saphyr::from_multiple(&run.stdout).unwrap();

@@ -107,14 +107,20 @@ struct Rollout {
     nodes: Handle<Items<()>>,
 }
 
-fn roll_out(graph: &mut Graph<Operation>, checked: Checked, pools: Handle<Items<PoolResults>>) -> Rollout {
+fn roll_out(
+    graph: &mut Graph<Operation>,
+    checked: Checked,
+    pools: Handle<Items<PoolResults>>,
+) -> Rollout {
     let executor = deploy_executor(graph, checked, pools);
     let delivered = graph
         .task("wait-for-executor")
         .label("Waiting until the shoot has the scripts")
         .skip_if(NO_POOLS, is_workerless)
         .skip_if(HIBERNATED, is_hibernated)
-        .retry(Retry::never()).timeout(LONGEST_ROLLOUT).input(executor)
+        .retry(Retry::never())
+        .timeout(LONGEST_ROLLOUT)
+        .input(executor)
         .run(executor::wait_until_healthy);
     let machines = deploy_machines(graph, checked, pools, executor);
     let nodes = graph
@@ -124,17 +130,24 @@ fn roll_out(graph: &mut Graph<Operation>, checked: Checked, pools: Handle<Items<
         .after(machines)
         .skip_if(NO_POOLS, is_workerless)
         .skip_if(HIBERNATED, is_hibernated)
-        .retry(backoff().attempts(3)).input(checked.shoot)
+        .retry(backoff().attempts(3))
+        .input(checked.shoot)
         .input(executor)
         .for_each(|_, shoot, executor: Arc<Executor>| {
             let pools = executor.current.iter();
-            Ok(pools.map(|pool| (pool.script.pool().to_owned(), (shoot.clone(), pool.clone()))).collect())
+            Ok(pools
+                .map(|pool| (pool.script.pool().to_owned(), (shoot.clone(), pool.clone())))
+                .collect())
         })
         .run(|op, pool| async move { nodes::wait_for_pool(&op, &pool.0, &pool.1).await });
     Rollout { executor, nodes }
 }
 
-fn deploy_executor(graph: &mut Graph<Operation>, checked: Checked, pools: Handle<Items<PoolResults>>) -> Handle<Executor> {
+fn deploy_executor(
+    graph: &mut Graph<Operation>,
+    checked: Checked,
+    pools: Handle<Items<PoolResults>>,
+) -> Handle<Executor> {
     let token = graph
         .task("deploy-bootstrap-token")
         .label("Deploying today's bootstrap token")

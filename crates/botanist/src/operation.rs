@@ -62,7 +62,12 @@ impl Notes {
 
 impl Operation {
     /// Prepares a run for the shoot of `input`, whose objects are in `seed`.
-    pub fn new(input: Input, options: Options, seed: Client, shoot: impl Into<ShootAccess>) -> Self {
+    pub fn new(
+        input: Input,
+        options: Options,
+        seed: Client,
+        shoot: impl Into<ShootAccess>,
+    ) -> Self {
         let watches = Watches::per_namespace(seed.clone());
         Self { input, options, seed, shoot: shoot.into(), notes: Notes::default(), watches }
     }

@@ -77,7 +77,8 @@ pub(crate) async fn run(args: Args) -> exit::Result {
     let seed = seed.context("the seed's kubeconfig cannot be used").map_err(exit::Error::usage)?;
     let operation = Operation::new(input, options, seed, connections.shoot.clone());
     let notes = operation.notes();
-    let mut run = flow.run(operation).cancel_on(signals.cancel.clone()).abort_on(signals.abort.clone());
+    let mut run =
+        flow.run(operation).cancel_on(signals.cancel.clone()).abort_on(signals.abort.clone());
     if let Some(timeout) = args.timeout {
         run = run.timeout(timeout);
     }
@@ -108,7 +109,9 @@ impl Clusters {
         }
         let landscape::Options { without, crds, nodes } = &self.landscape;
         if !without.is_empty() || crds.is_some() || nodes.is_some() {
-            return Err(exit::Error::usage(anyhow!("--without, --crds and --nodes need --sandbox")));
+            return Err(exit::Error::usage(anyhow!(
+                "--without, --crds and --nodes need --sandbox"
+            )));
         }
         let Some(shoot) = &self.shoot_kubeconfig else {
             return Err(exit::Error::usage(anyhow!(
@@ -123,10 +126,16 @@ impl Clusters {
 
     async fn start_sandbox(&self, input: &Input) -> exit::Result<Connections> {
         input.check_as_new().map_err(exit::Error::usage)?;
-        let tenant = Tenant { namespace: input.namespace().into(), seed_namespace: input.seed_namespace().into() };
+        let tenant = Tenant {
+            namespace: input.namespace().into(),
+            seed_namespace: input.seed_namespace().into(),
+        };
         let running = landscape::start(&self.landscape, &[tenant]).await?;
         let config = |cluster: &sandbox::Cluster| {
-            cluster.user(landscape::BOTANIST).and_then(|user| user.config()).map_err(exit::Error::failed)
+            cluster
+                .user(landscape::BOTANIST)
+                .and_then(|user| user.config())
+                .map_err(exit::Error::failed)
         };
         let (seed, shoot) = (config(running.landscape.seed())?, config(running.landscape.shoot())?);
         Ok(Connections { seed, shoot, _sandbox: Some(running) })

@@ -17,6 +17,8 @@ use super::{Input, files};
 pub struct Manifests {
     source: String,
     inputs: Vec<Input>,
+    /// Documents of other kinds, one of which may be a misspelt Shoot.
+    ignored: Vec<Diagnostic>,
 }
 
 impl Manifests {
@@ -54,7 +56,12 @@ impl Manifests {
     }
 
     fn no_shoot(&self) -> Diagnostics {
-        Diagnostic::about(&self.source, "no Shoot found; give a Shoot and its CloudProfile").into()
+        let hint = self.ignored.first().map(|first| format!(" ({first})")).unwrap_or_default();
+        Diagnostic::about(
+            &self.source,
+            format!("no Shoot found{hint}; give a Shoot and its CloudProfile"),
+        )
+        .into()
     }
 }
 
@@ -120,7 +127,8 @@ impl Sorter {
             }
         }
         Diagnostics::check(errors)?;
-        Ok(Manifests { source, inputs: inputs.into_iter().map(|(input, _)| input).collect() })
+        let inputs = inputs.into_iter().map(|(input, _)| input).collect();
+        Ok(Manifests { source, inputs, ignored: self.warnings })
     }
 
     fn assemble(&self, found: &Found<Shoot>) -> Result<Input, Diagnostic> {

@@ -69,6 +69,7 @@ fn unreadable_files_are_refused_with_the_place_and_the_cause() {
         (aliases.as_bytes(), "not valid YAML"),
         (&vec![b'#'; (16 << 20) + 1], "larger than the limit of 16 MiB"),
         (b"", "no Shoot found"),
+        (b"kind: shoot", "shoot.yaml:1:1: kind: shoot is ignored"),
     ] {
         let error = load_shoot(text).unwrap_err();
         assert!(error.contains(expected), "{error}");

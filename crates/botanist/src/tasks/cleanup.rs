@@ -45,21 +45,29 @@ pub(crate) async fn release_scripts(
 async fn users_of(script: &ScriptRef, shoot: &Client) -> Result<Vec<String>> {
     let of_pool = ListParams::default().labels(&format!("{}={}", labels::POOL, script.pool()));
     let all = Api::<Node>::all(shoot.clone()).list_metadata(&of_pool).await.classify()?;
-    let users = all.iter().filter(|node| nodes::key_of(*node).ok().is_none_or(|key| key == script.key));
+    let users =
+        all.iter().filter(|node| nodes::key_of(*node).ok().is_none_or(|key| key == script.key));
     Ok(users.map(ResourceExt::name_any).collect())
 }
 
-pub(crate) async fn delete_configs(op: Cx<Operation>, desired: Arc<Desired>, executor: Arc<Executor>) -> Result {
+pub(crate) async fn delete_configs(
+    op: Cx<Operation>,
+    desired: Arc<Desired>,
+    executor: Arc<Executor>,
+) -> Result {
     let wanted = desired.nodes()?.configs.iter().flat_map(PoolConfigs::both);
     let wanted: Vec<_> = wanted.map(ResourceExt::name_any).collect();
     let api = op.api::<OperatingSystemConfig>();
     let mut stale = api.list_metadata(&objects::ours("")).await.classify()?.items;
     stale.retain(|config| {
         let (name, pool) = (config.name_any(), config.labels().get(labels::POOL));
-        let serves = |old: &ScriptRef| pool.is_some_and(|p| p == old.pool()) && name.starts_with(&old.key);
+        let serves =
+            |old: &ScriptRef| pool.is_some_and(|p| p == old.pool()) && name.starts_with(&old.key);
         !wanted.contains(&name) && !executor.retired.iter().any(serves)
     });
-    in_parallel(stale.iter().map(|config| extension::destroy(&op, config)).collect()).await.map(drop)
+    in_parallel(stale.iter().map(|config| extension::destroy(&op, config)).collect())
+        .await
+        .map(drop)
 }
 
 pub(crate) async fn delete_secrets(op: Cx<Operation>, executor: Arc<Executor>) -> Result {

@@ -19,7 +19,8 @@ pub(crate) struct PoolResults {
 
 /// Deploys both configs of the Shoot's pool number `index`, and waits for their results.
 pub(crate) async fn deploy(op: &Operation, desired: &Desired, index: usize) -> Result<PoolResults> {
-    let configs = desired.nodes()?.configs.get(index).ok_or_else(|| TaskError::severe("no such pool"))?;
+    let configs =
+        desired.nodes()?.configs.get(index).ok_or_else(|| TaskError::severe("no such pool"))?;
     let ((_, user_data), (original, content)) =
         futures::try_join!(deploy_one(op, &configs.provision), deploy_one(op, &configs.reconcile))?;
     let status = original.status.clone().unwrap_or_default();
@@ -28,7 +29,10 @@ pub(crate) async fn deploy(op: &Operation, desired: &Desired, index: usize) -> R
     Ok(PoolResults { user_data, cloud_config })
 }
 
-async fn deploy_one(op: &Operation, config: &OperatingSystemConfig) -> Result<(OperatingSystemConfig, Vec<u8>)> {
+async fn deploy_one(
+    op: &Operation,
+    config: &OperatingSystemConfig,
+) -> Result<(OperatingSystemConfig, Vec<u8>)> {
     let (api, mut config) = (op.api(), config.clone());
     objects::stamp(&mut config, ())?;
     let live = objects::claim(&api, &config.name_any(), op.options.adopt).await?;

@@ -4,7 +4,9 @@ use std::error::Error;
 use std::sync::Arc;
 
 use flow::Cx;
-use gardener_api::names::secrets::{BUNDLE_KEY, CA_BUNDLE, INTERNAL_KUBECONFIG, KUBECONFIG, KUBECONFIG_KEY};
+use gardener_api::names::secrets::{
+    BUNDLE_KEY, CA_BUNDLE, INTERNAL_KUBECONFIG, KUBECONFIG, KUBECONFIG_KEY,
+};
 use k8s_openapi::api::core::v1::{Node, Secret};
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -27,7 +29,8 @@ pub(crate) async fn connect(op: Cx<Operation>, desired: Arc<Desired>) -> Result<
             stored_config(secrets.current(name, KUBECONFIG_KEY).map_err(refuse)?).await?
         }
     };
-    let client = verified(config, &surroundings.cluster_ca_secret, &surroundings.cluster_ca).await?;
+    let client =
+        verified(config, &surroundings.cluster_ca_secret, &surroundings.cluster_ca).await?;
     tokens::check_ownership(&op, &client).await?;
     Ok(client)
 }
@@ -63,7 +66,8 @@ async fn verified(mut config: Config, bundle: &str, pem: &str) -> Result<Client>
     if roots.is_empty() {
         return Err(refuse(format!("the secret {bundle} holds no PEM certificate")));
     }
-    (config.root_cert, config.root_cert_file, config.accept_invalid_certs) = (Some(roots), None, false);
+    (config.root_cert, config.root_cert_file, config.accept_invalid_certs) =
+        (Some(roots), None, false);
     let client = flow_kube::Limits::new().client(config);
     let client = client.map_err(|error| refuse(format!("the shoot's kubeconfig: {error}")))?;
     match Api::<Node>::all(client.clone()).list_metadata(&ListParams::default().limit(1)).await {

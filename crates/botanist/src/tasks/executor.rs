@@ -37,7 +37,10 @@ pub(crate) struct PoolScript {
 }
 
 pub(crate) async fn deploy(
-    op: Cx<Operation>, desired: Arc<Desired>, results: Arc<Items<PoolResults>>, token: Option<Arc<BootstrapToken>>,
+    op: Cx<Operation>,
+    desired: Arc<Desired>,
+    results: Arc<Items<PoolResults>>,
+    token: Option<Arc<BootstrapToken>>,
 ) -> Result<Executor> {
     let (mut current, mut secrets) = (Vec::new(), Vec::new());
     for (pool, results) in desired.nodes()?.blueprint.pools().zip(results.values()) {
@@ -57,7 +60,9 @@ async fn retired_scripts(op: &Operation, current: &[PoolScript]) -> Result<Vec<S
     let mut names = live.as_ref().map(secret_names).unwrap_or_default();
     names.retain(|name| current.iter().all(|pool| pool.script.secret_name != *name));
     let api = op.api::<Secret>();
-    let read = async |name: &String| Ok(api.get_opt(name).await.classify()?.as_ref().and_then(ScriptRef::of));
+    let read = async |name: &String| {
+        Ok(api.get_opt(name).await.classify()?.as_ref().and_then(ScriptRef::of))
+    };
     let found = in_parallel(names.iter().map(read).collect()).await?.into_iter().flatten();
     Ok(found.filter(|old| current.iter().all(|pool| pool.script.key != old.key)).collect())
 }
@@ -74,7 +79,8 @@ pub(super) async fn publish(
     force: bool,
 ) -> Result<Executor> {
     let (api, namespace) = (op.api(), op.input.seed_namespace());
-    let scripts: Vec<_> = current.iter().map(|pool| &pool.script).chain(&retired).cloned().collect();
+    let scripts: Vec<_> =
+        current.iter().map(|pool| &pool.script).chain(&retired).cloned().collect();
     let rbac = executor::rbac_secret(namespace, &scripts).severe()?;
     let names = scripts.into_iter().map(|script| script.secret_name).chain([rbac.name_any()]);
     let mut resource = executor::managed_resource(namespace, names.collect());
@@ -104,16 +110,20 @@ pub(crate) async fn wait_until_healthy(op: Cx<Operation>, executor: Arc<Executor
 impl Executor {
     pub(super) async fn healthy(&self, op: &Operation) -> Result {
         let check = |live: &ManagedResource| match self.check(live) {
-    Check::Waiting(reason) => Check::failing(TaskError::minor(reason), op.rollout_timeout()),
-    other => other,
-};
-op.watches.until(&op.api(), EXECUTOR_MANAGED_RESOURCE, check).await
+            Check::Waiting(reason) => {
+                Check::failing(TaskError::minor(reason), op.rollout_timeout())
+            }
+            other => other,
+        };
+        op.watches.until(&op.api(), EXECUTOR_MANAGED_RESOURCE, check).await
     }
 
     fn check(&self, live: &ManagedResource) -> Check {
         let refers_to_ours = |name: &String| live.spec.secret_refs.iter().any(|r| r.name == *name);
         if !self.secrets.iter().all(refers_to_ours) {
-            return Check::Failed(TaskError::severe("something else has changed its secrets since"));
+            return Check::Failed(TaskError::severe(
+                "something else has changed its secrets since",
+            ));
         }
         let observed = live.status.as_ref().and_then(|status| status.observed_generation);
         let is_current = observed == live.metadata.generation;

@@ -6,7 +6,8 @@ use flow::TaskError;
 use flow_kube::Classify;
 use flow_kube::wait::Check;
 use gardener_api::extensions::{
-    CONFIRM_DELETION_ANNOTATION, Extension, ExtensionStatus, OPERATION_ANNOTATION, TIMESTAMP_ANNOTATION,
+    CONFIRM_DELETION_ANNOTATION, Extension, ExtensionStatus, OPERATION_ANNOTATION,
+    TIMESTAMP_ANNOTATION,
 };
 use gardener_api::status::{LastError, OperationState};
 use jiff::Timestamp;
@@ -51,7 +52,8 @@ pub(super) async fn deploy<K: Extension + Object>(
         return Ok(request);
     }
     if let Some((live, operation)) = live.zip(status.and_then(|s| s.last_operation.as_ref())) {
-        request.earlier_operation = Some((live.meta().generation, operation.last_update_time.clone()));
+        request.earlier_operation =
+            Some((live.meta().generation, operation.last_update_time.clone()));
         if objects::was_sent(&desired, live) || json!(desired)["spec"] == json!(live)["spec"] {
             // With no new generation, only the answer's time is new, and it has whole seconds.
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -98,7 +100,8 @@ impl Request {
             self.earlier_operation != Some((generation, operation.last_update_time.clone()))
         });
         let observed = status.observed_generation == generation;
-        let has_failed = observed && operation.is_some_and(|o| o.state != OperationState::Processing);
+        let has_failed =
+            observed && operation.is_some_and(|o| o.state != OperationState::Processing);
         match (&status.last_error, operation) {
             (Some(error), _) if has_failed || status.last_error != self.earlier_error => {
                 let failure = TaskError::minor(error.description.clone());
@@ -114,11 +117,16 @@ impl Request {
 }
 
 /// Confirms the deletion of an object of ours, deletes it, and waits until it is gone.
-pub(super) async fn destroy<K: Extension + Object>(op: &Operation, listed: &PartialObjectMeta<K>) -> Result {
- let (api, name) = (&op.api::<K>(), listed.name_any());
+pub(super) async fn destroy<K: Extension + Object>(
+    op: &Operation,
+    listed: &PartialObjectMeta<K>,
+) -> Result {
+    let (api, name) = (&op.api::<K>(), listed.name_any());
     if listed.meta().deletion_timestamp.is_none() {
-        let annotations = json!({CONFIRM_DELETION_ANNOTATION: "true", TIMESTAMP_ANNOTATION: Timestamp::now()});
-        let patch = Patch::Merge(json!({"metadata": {"uid": listed.uid(), "annotations": annotations}}));
+        let annotations =
+            json!({CONFIRM_DELETION_ANNOTATION: "true", TIMESTAMP_ANNOTATION: Timestamp::now()});
+        let patch =
+            Patch::Merge(json!({"metadata": {"uid": listed.uid(), "annotations": annotations}}));
         api.patch_metadata(&name, &PatchParams::default(), &patch).await.classify()?;
         objects::delete(api, listed).await?;
     }

@@ -32,12 +32,14 @@ pub(crate) async fn wait_for_pool(op: &Operation, shoot: &Client, pool: &PoolScr
     };
     wait::until_opt(&secrets, &pool.script.key, has_arrived).await?;
 
-    let (nodes, selector) = (Api::all(shoot.clone()), format!("{}={}", labels::POOL, pool.script.pool()));
+    let (nodes, selector) =
+        (Api::all(shoot.clone()), format!("{}={}", labels::POOL, pool.script.pool()));
     let check = |node: &Node| match standing(node, pool) {
         Standing::Behind(reason) => Check::Waiting(reason),
         Standing::Current | Standing::BeingReplaced => Check::ready(),
     };
-    let in_time = tokio::time::timeout(limit, wait::each(&nodes, &selector, check)).await.ok().transpose()?;
+    let in_time =
+        tokio::time::timeout(limit, wait::each(&nodes, &selector, check)).await.ok().transpose()?;
     let all = nodes.list(&ListParams::default().labels(&selector)).await.classify()?;
     let survey = Survey::of(&all.items, pool);
     if in_time.is_none() && !survey.behind.is_empty() {
@@ -52,21 +54,26 @@ pub(crate) async fn wait_for_pool(op: &Operation, shoot: &Client, pool: &PoolScr
 pub(super) fn key_of(node: &impl Resource) -> Result<String, String> {
     let label = |key| node.labels().get(key).map(String::as_str);
     let version = label(labels::KUBERNETES_VERSION).and_then(|version| version.parse().ok());
-    let version = version.ok_or(format!("its label {} holds no version", labels::KUBERNETES_VERSION))?;
+    let version =
+        version.ok_or(format!("its label {} holds no version", labels::KUBERNETES_VERSION))?;
     let pool = label(labels::POOL).unwrap_or_default();
     Ok(names::pool_key(names::DOWNLOADER_KEY_PREFIX, pool, version, label(labels::CRI_NAME)))
 }
 
 fn standing(node: &Node, pool: &PoolScript) -> Standing {
     let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-    if taints.any(|taint| taint.key == labels::REPLACEMENT_TAINT && taint.effect == "PreferNoSchedule") {
+    if taints
+        .any(|taint| taint.key == labels::REPLACEMENT_TAINT && taint.effect == "PreferNoSchedule")
+    {
         return Standing::BeingReplaced;
     }
     let wanted = &pool.checksum;
     match (key_of(node), node.annotations().get(NODE_CHECKSUM)) {
         (Err(reason), _) => Standing::Behind(reason),
         (Ok(key), _) if key != pool.script.key => Standing::BeingReplaced,
-        (_, None) => Standing::Behind(format!("checksum not reported yet (current: none, wanted: {wanted})")),
+        (_, None) => {
+            Standing::Behind(format!("checksum not reported yet (current: none, wanted: {wanted})"))
+        }
         (_, Some(current)) if current != wanted => {
             // A node writes this annotation itself.
             let current: String = current.escape_debug().take(64).collect();

@@ -23,7 +23,14 @@ pub(super) trait Object:
 }
 
 impl<K> Object for K where
-    K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static
+    K: Resource<DynamicType = ()>
+        + Clone
+        + Debug
+        + Serialize
+        + DeserializeOwned
+        + Send
+        + Sync
+        + 'static
 {
 }
 
@@ -33,7 +40,8 @@ pub(super) fn is_ours(object: &impl Resource) -> bool {
 
 /// Selects our objects among those that match `selector`, which may be empty.
 pub(super) fn ours(selector: &str) -> ListParams {
-    ListParams::default().labels(format!("{}={},{selector}", OWNED.0, OWNED.1).trim_end_matches(','))
+    ListParams::default()
+        .labels(format!("{}={},{selector}", OWNED.0, OWNED.1).trim_end_matches(','))
 }
 
 pub(super) fn describe<K: Resource<DynamicType = ()>>(object: &K) -> String {

@@ -27,15 +27,20 @@ pub(super) async fn check_ownership(op: &Operation, shoot: &Client) -> Result {
     }
     let secrets = Api::<Secret>::namespaced(shoot.clone(), KUBE_SYSTEM);
     let live = secrets.get_opt(&BootstrapToken::secret_name(Timestamp::now())).await;
-    match reading("shoot", "today's bootstrap token", live)?.filter(|live| !objects::is_ours(live)) {
+    match reading("shoot", "today's bootstrap token", live)?.filter(|live| !objects::is_ours(live))
+    {
         Some(foreign) => Err(refuse(objects::foreign_objects(&[objects::describe(&foreign)]))),
         None => Ok(()),
     }
 }
 
-pub(crate) async fn deploy_bootstrap_token(op: Cx<Operation>, shoot: Arc<Client>) -> Result<BootstrapToken> {
+pub(crate) async fn deploy_bootstrap_token(
+    op: Cx<Operation>,
+    shoot: Arc<Client>,
+) -> Result<BootstrapToken> {
     let (secrets, now) = (Api::namespaced(Client::clone(&shoot), KUBE_SYSTEM), Timestamp::now());
-    let live = objects::claim(&secrets, &BootstrapToken::secret_name(now), op.options.adopt).await?;
+    let live =
+        objects::claim(&secrets, &BootstrapToken::secret_name(now), op.options.adopt).await?;
     let token = match live.as_ref().and_then(|live| BootstrapToken::read(live, now)) {
         Some(token) if live.as_ref().is_some_and(objects::is_ours) => return Ok(token),
         Some(adopted) => adopted,

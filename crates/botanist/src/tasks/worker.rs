@@ -12,7 +12,11 @@ use super::{Result, objects};
 use crate::Operation;
 use crate::render::worker;
 
-pub(crate) async fn deploy(op: Cx<Operation>, desired: Arc<Desired>, results: Arc<Items<PoolResults>>) -> Result<Request> {
+pub(crate) async fn deploy(
+    op: Cx<Operation>,
+    desired: Arc<Desired>,
+    results: Arc<Items<PoolResults>>,
+) -> Result<Request> {
     let (api, nodes) = (op.api(), desired.nodes()?);
     let user_data = results.values().map(|pool| pool.user_data.as_slice());
     let mut wanted = nodes.blueprint.worker(user_data, nodes.infrastructure.clone());

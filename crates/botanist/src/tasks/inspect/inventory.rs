@@ -43,8 +43,13 @@ impl Inventory {
             let listed = Api::<Cluster>::all(op.seed.clone()).list(&named).await;
             Ok(reading("seed", Cluster::crd_name(), listed)?.items.pop())
         };
-        let (cluster, configs, workers, managed_resources, secrets) =
-            futures::try_join!(cluster, list(op.api()), list(op.api()), list(op.api()), list(op.api()))?;
+        let (cluster, configs, workers, managed_resources, secrets) = futures::try_join!(
+            cluster,
+            list(op.api()),
+            list(op.api()),
+            list(op.api()),
+            list(op.api())
+        )?;
         let crd = Api::all(op.seed.clone()).get(OperatingSystemConfig::crd_name()).await;
         let config_crd = reading("seed", "the CRD of OperatingSystemConfig", crd)?;
         let namespace = namespace.ok_or_else(|| {
@@ -66,14 +71,17 @@ impl Inventory {
             name == names::NODE_AGENT_MANAGED_RESOURCE || name.starts_with(names::NODE_AGENT)
         };
         let configs = self.configs.iter().map(ResourceExt::name_any);
-        let runs_agent = configs.chain(self.managed_resources.iter().map(|m| m.name_any())).any(is_agents);
+        let runs_agent =
+            configs.chain(self.managed_resources.iter().map(|m| m.name_any())).any(is_agents);
         let reason = match op.options.mode {
             _ if runs_agent => "this shoot's nodes run gardener-node-agent",
             _ if self.seed_serves_downloader() => return Ok(()),
             Mode::Auto => "this seed's CRDs call for mode agent",
             Mode::Downloader => "this seed's CRDs would drop fields that mode downloader needs",
         };
-        Err(refuse(format!("{reason}; this version speaks only Gardener v1.85's downloader format")))
+        Err(refuse(format!(
+            "{reason}; this version speaks only Gardener v1.85's downloader format"
+        )))
     }
 
     fn seed_serves_downloader(&self) -> bool {
@@ -81,7 +89,9 @@ impl Inventory {
         let mut specs = versions.filter_map(|version| {
             version.schema.as_ref()?.open_api_v3_schema.as_ref()?.properties.as_ref()?.get("spec")
         });
-        specs.all(|spec| spec.properties.as_ref().is_none_or(|f| f.contains_key("reloadConfigFilePath")))
+        specs.all(|spec| {
+            spec.properties.as_ref().is_none_or(|f| f.contains_key("reloadConfigFilePath"))
+        })
     }
 
     /// A mistyped `workers` must not pass for the wish to have no machines.
@@ -95,7 +105,8 @@ impl Inventory {
     }
 
     pub(super) fn check_ownership(&self, op: &Operation, wanted: &[PoolConfigs]) -> Result {
-        let wanted: Vec<_> = wanted.iter().flat_map(PoolConfigs::both).map(|c| c.name_any()).collect();
+        let wanted: Vec<_> =
+            wanted.iter().flat_map(PoolConfigs::both).map(|c| c.name_any()).collect();
         let access_secret = names::access_secret(names::DOWNLOADER);
         let foreign = [
             foreign(&self.configs, |config| wanted.contains(&config.name_any())),

@@ -11,9 +11,9 @@ use serde_json::Value;
 use self::inventory::Inventory;
 pub(super) use self::surroundings::{SeedSecrets, reading};
 use super::{Result, objects};
+use crate::Operation;
 use crate::operation::refuse;
 use crate::render::{self, Blueprint, PoolConfigs};
-use crate::Operation;
 
 /// The shoot as it should be.
 pub(crate) struct Desired {
@@ -71,7 +71,9 @@ fn check_same_shoot(op: &Operation, previous: &Shoot) -> Result {
     let differs = |theirs: &str, ours: &str| !theirs.is_empty() && theirs != ours;
     if differs(&meta.namespace, input.namespace()) || differs(&meta.name, input.name()) {
         let (cluster, namespace, name) = (input.seed_namespace(), &meta.namespace, &meta.name);
-        return Err(refuse(format!("the Cluster {cluster} belongs to the Shoot {namespace}/{name}")));
+        return Err(refuse(format!(
+            "the Cluster {cluster} belongs to the Shoot {namespace}/{name}"
+        )));
     }
     Ok(())
 }

@@ -36,10 +36,15 @@ pub(crate) struct SeedSecrets {
 impl SeedSecrets {
     /// Asks by name, so that the CAs' private keys are never sent to us.
     pub(crate) async fn list(api: &Api<Secret>, logical_names: &[&str]) -> Result<Self> {
-        let managed = labels::secrets::MANAGED.map(|(key, value)| format!("{key}={value}")).join(",");
-        let selector = format!("{managed},{} in ({})", labels::secrets::NAME, logical_names.join(","));
+        let managed =
+            labels::secrets::MANAGED.map(|(key, value)| format!("{key}={value}")).join(",");
+        let selector =
+            format!("{managed},{} in ({})", labels::secrets::NAME, logical_names.join(","));
         let listed = api.list(&ListParams::default().labels(&selector)).await;
-        Ok(Self::new(api.namespace().unwrap_or_default(), reading("seed", "secrets", listed)?.items))
+        Ok(Self::new(
+            api.namespace().unwrap_or_default(),
+            reading("seed", "secrets", listed)?.items,
+        ))
     }
 
     fn new(namespace: &str, mut secrets: Vec<Secret>) -> Self {
@@ -57,7 +62,11 @@ impl SeedSecrets {
     }
 
     /// The real name of the current secret, and its value under `key`.
-    pub(crate) fn current(&self, logical_name: &str, key: &str) -> Result<(String, String), String> {
+    pub(crate) fn current(
+        &self,
+        logical_name: &str,
+        key: &str,
+    ) -> Result<(String, String), String> {
         let namespace = &self.namespace;
         let Some(secret) = self.named(logical_name).next() else {
             return Err(format!(
@@ -84,14 +93,27 @@ pub(super) async fn find(op: &Operation, namespace: &Namespace) -> Result<Surrou
     let wanted = [CA_BUNDLE, KUBELET_CA_BUNDLE, SSH_KEYPAIR];
     let wanted = &wanted[..if op.input.ssh_access() { 3 } else { 2 }];
     let api = op.api();
- let (secrets, url) = futures::try_join!(SeedSecrets::list(&api, wanted), api_server_url(op, namespace))?;
+    let (secrets, url) =
+        futures::try_join!(SeedSecrets::list(&api, wanted), api_server_url(op, namespace))?;
     let ssh_keys = if op.input.ssh_access() { secrets.ssh_keys() } else { Ok(Vec::new()) };
-    let [cluster_ca, kubelet_ca] = [CA_BUNDLE, KUBELET_CA_BUNDLE].map(|name| secrets.current(name, BUNDLE_KEY));
-    let logging_host = op.input.logging_host(&op.options).map_err(|error| refuse(error.to_string()))?;
+    let [cluster_ca, kubelet_ca] =
+        [CA_BUNDLE, KUBELET_CA_BUNDLE].map(|name| secrets.current(name, BUNDLE_KEY));
+    let logging_host =
+        op.input.logging_host(&op.options).map_err(|error| refuse(error.to_string()))?;
     match (url, cluster_ca, kubelet_ca, ssh_keys) {
-        (Ok(api_server_url), Ok((cluster_ca_secret, cluster_ca)), Ok((_, kubelet_ca)), Ok(ssh_keys)) => {
-            Ok(Surroundings { api_server_url, cluster_ca_secret, cluster_ca, kubelet_ca, ssh_keys, logging_host })
-        }
+        (
+            Ok(api_server_url),
+            Ok((cluster_ca_secret, cluster_ca)),
+            Ok((_, kubelet_ca)),
+            Ok(ssh_keys),
+        ) => Ok(Surroundings {
+            api_server_url,
+            cluster_ca_secret,
+            cluster_ca,
+            kubelet_ca,
+            ssh_keys,
+            logging_host,
+        }),
         (url, cluster_ca, kubelet_ca, ssh_keys) => {
             let missing = [url.err(), cluster_ca.err(), kubelet_ca.err(), ssh_keys.err()];
             Err(refuse(missing.into_iter().flatten().collect::<Vec<_>>().join("\n")))
@@ -100,7 +122,10 @@ pub(super) async fn find(op: &Operation, namespace: &Namespace) -> Result<Surrou
 }
 
 /// The URL, or else why there is none.
-async fn api_server_url(op: &Operation, namespace: &Namespace) -> Result<Result<ApiServerUrl, String>> {
+async fn api_server_url(
+    op: &Operation,
+    namespace: &Namespace,
+) -> Result<Result<ApiServerUrl, String>> {
     if let Some(known) = op.input.api_server_url(&op.options).transpose() {
         return Ok(known.map_err(|error| error.to_string()));
     }
@@ -125,14 +150,20 @@ pub(super) fn default_networks(namespace: &Namespace) -> DefaultNetworks {
         ranges.map(|range| range.trim().to_owned()).collect()
     };
     let mut networks = DefaultNetworks::default();
-    (networks.pods, networks.services) = (noted(labels::sandbox::PODS), noted(labels::sandbox::SERVICES));
+    (networks.pods, networks.services) =
+        (noted(labels::sandbox::PODS), noted(labels::sandbox::SERVICES));
     networks
 }
 
 /// What the provider reported about the shoot's networks. Some providers report nothing.
-pub(super) async fn infrastructure_status(op: &Operation, has_worker: bool) -> Result<Option<Value>> {
+pub(super) async fn infrastructure_status(
+    op: &Operation,
+    has_worker: bool,
+) -> Result<Option<Value>> {
     let name = op.input.name();
-    let Some(mut found) = extension_object(op, "Infrastructure", name).await? else { return Ok(None) };
+    let Some(mut found) = extension_object(op, "Infrastructure", name).await? else {
+        return Ok(None);
+    };
     let is_ready = found["status"]["lastOperation"]["state"] == "Succeeded";
     match found.pointer_mut("/status/providerStatus").map(Value::take).filter(Value::is_object) {
         None if !is_ready && !has_worker => Err(refuse(format!(
@@ -145,8 +176,16 @@ pub(super) async fn infrastructure_status(op: &Operation, has_worker: bool) -> R
 
 /// An object of a kind that the seed need not even serve.
 async fn extension_object(op: &Operation, kind: &str, name: &str) -> Result<Option<Value>> {
-    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("extensions.gardener.cloud", "v1alpha1", kind));
-    let api = Api::<DynamicObject>::namespaced_with(op.seed.clone(), op.input.seed_namespace(), &resource);
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(
+        "extensions.gardener.cloud",
+        "v1alpha1",
+        kind,
+    ));
+    let api = Api::<DynamicObject>::namespaced_with(
+        op.seed.clone(),
+        op.input.seed_namespace(),
+        &resource,
+    );
     match api.get(name).await {
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
         found => Ok(Some(reading("seed", &format!("{kind} {name}"), found)?.data)),
