@@ -77,8 +77,10 @@ pub(crate) async fn run(args: Args) -> exit::Result {
     let seed = seed.context("the seed's kubeconfig cannot be used").map_err(exit::Error::usage)?;
     let operation = Operation::new(input, options, seed, connections.shoot.clone());
     let notes = operation.notes();
-    let mut run =
-        flow.run(operation).cancel_on(signals.cancel.clone()).abort_on(signals.abort.clone());
+    let mut run = flow
+        .run(operation)
+        .cancel_on(signals.cancel.clone().cancelled_owned())
+        .abort_on(signals.abort.clone().cancelled_owned());
     if let Some(timeout) = args.timeout {
         run = run.timeout(timeout);
     }
@@ -107,7 +109,7 @@ impl Clusters {
         if self.sandbox {
             return self.start_sandbox(input).await;
         }
-        let landscape::Options { without, crds, nodes } = &self.landscape;
+        let landscape::Options { without, crds, nodes, .. } = &self.landscape;
         if !without.is_empty() || crds.is_some() || nodes.is_some() {
             return Err(exit::Error::usage(anyhow!(
                 "--without, --crds and --nodes need --sandbox"
