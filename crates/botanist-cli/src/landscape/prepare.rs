@@ -149,6 +149,7 @@ where
 {
     object["apiVersion"] = K::api_version(&()).into();
     object["kind"] = K::kind(&()).into();
+    object["metadata"]["name"] = name.into();
     api.patch(name, &PatchParams::apply("landscape").force(), &Patch::Apply(object)).await?;
     Ok(())
 }
