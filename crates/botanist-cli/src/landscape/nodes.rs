@@ -106,6 +106,7 @@ impl Nodes {
         let name = format!("bootstrap-token-{id}");
         let secret = json!({
             "apiVersion": "v1", "kind": "Secret", "type": "bootstrap.kubernetes.io/token",
+            "metadata": {"name": name},
             "stringData": {
                 "token-id": id, "token-secret": password, "usage-bootstrap-authentication": "true",
             },
