@@ -44,8 +44,8 @@ use crate::{Endpoints, Lease, Object, Runs, feed::full_name, status::DEFAULT_PER
 /// [`ClusterJournal`](crate::ClusterJournal).
 ///
 /// # Rights
-/// `get`, `list`, `watch` and `patch` on the kind, `patch` on its `status`, and `create` and `patch`
-/// on `events.k8s.io` Events; also what a [`Lease`] and the journal need, if they are used.
+/// `get`, `list`, `watch` and `patch` on the kind, `patch` on its `status`, and `create` on
+/// `events.k8s.io` Events; also what a [`Lease`] and the journal need, if they are used.
 #[must_use = "a controller does nothing until `run` is awaited"]
 pub struct Controller<K> {
     reconciler: Reconciler<K>,

@@ -6,7 +6,7 @@ use flow::Failure;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{
     Client,
-    runtime::events::{Event, EventType, Recorder},
+    runtime::events::{Event, EventType, Recorder, Reporter},
 };
 
 use crate::{ApiError, classify::within, runs::Ending, status::clip};
@@ -16,11 +16,14 @@ const MAX_NOTE_BYTES: usize = 1024;
 /// An Event is not worth holding up the next run for.
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) struct Announcer(Recorder);
+pub(super) struct Announcer {
+    client: Client,
+    reporter: Reporter,
+}
 
 impl Announcer {
     pub(super) fn new(client: Client, controller: &str) -> Self {
-        Self(Recorder::new(client, controller.into()))
+        Self { client, reporter: controller.into() }
     }
 
     pub(super) async fn success(&self, object: &ObjectReference, flow: &str, took: Duration) {
@@ -55,7 +58,9 @@ impl Announcer {
             action: "Reconcile".into(),
             secondary: None,
         };
-        if let Err(error) = within(PUBLISH_TIMEOUT, self.0.publish(&event, object)).await {
+        // A recorder that is kept counts later events under the first one's note.
+        let recorder = Recorder::new(self.client.clone(), self.reporter.clone());
+        if let Err(error) = within(PUBLISH_TIMEOUT, recorder.publish(&event, object)).await {
             tracing::warn!("cannot publish an event: {}", ApiError::new(error));
         }
     }

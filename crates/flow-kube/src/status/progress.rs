@@ -63,6 +63,10 @@ impl<'a> Progress<'a> {
         }
     }
 
+    pub(super) fn was_stopped(&self) -> bool {
+        self.snapshot.is_some_and(|snapshot| snapshot.stopping().is_some())
+    }
+
     /// Whether this run has yet to show that an earlier error of this task is over.
     pub(super) fn is_unresolved(&self, id: &str) -> bool {
         let Some(snapshot) = self.snapshot else { return true };

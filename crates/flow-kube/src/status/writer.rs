@@ -160,8 +160,7 @@ impl StatusWriter {
         let live = self.handle.read().await?;
         self.object = self.object.take().zip(live).and_then(|(ours, live)| {
             // New labels may have moved it to another shard, whose status this would overwrite.
-            let handed_over =
-                progress.state == OperationState::Aborted && ours.labels() != live.labels();
+            let handed_over = progress.was_stopped() && ours.labels() != live.labels();
             (ours.metadata.generation == live.metadata.generation && !handed_over).then_some(live)
         });
         Ok(())
