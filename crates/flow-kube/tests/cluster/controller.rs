@@ -222,3 +222,23 @@ async fn a_controller_that_cannot_watch_ends_with_the_cause() {
     let error = in_time(controller.run(std::future::pending::<()>())).await.unwrap_err();
     assert!(error.to_string().contains("unable to parse requirement"), "{error}");
 }
+
+#[tokio::test]
+async fn an_object_that_does_not_parse_fails_alone() {
+    #[derive(Clone, Debug, kube::Resource, serde::Deserialize)]
+    #[resource(inherit = Widget)]
+    struct Picky {
+        metadata: kube::api::ObjectMeta,
+        spec: std::collections::HashMap<String, std::net::IpAddr>,
+    }
+    let bench = Bench::new().await;
+    bench.wish("bad", "no address").await;
+    bench.wish("good", "127.0.0.1").await;
+    let api = Api::<Picky>::namespaced(bench.plot.admin.clone(), &bench.plot.namespace);
+    let flow = flow::Graph::<usize>::new("empty").build().unwrap();
+    let controller = Controller::new("picky", api, flow, async |picky| Ok(picky.spec.len()));
+    tokio::spawn(controller.run(std::future::pending::<()>()));
+    bench.state("good", Succeeded).await;
+    let error = bench.state("bad", Failed).await.last_errors.remove(0).description;
+    assert_eq!(error, "cannot parse the object: invalid IP address syntax");
+}

@@ -81,6 +81,31 @@ async fn a_wait_lists_again_after_an_expired_version() {
 }
 
 #[tokio::test]
+async fn a_wait_gives_up_on_a_hung_list_and_on_a_hung_watch() {
+    let plot = Plot::new().await;
+    let (faults, client) = Faults::before(plot.admin.clone());
+    let (hung, mut hangs) = tokio::sync::mpsc::unbounded_channel();
+    let mut has_hung = [false; 2];
+    faults.set(move |request| {
+        if std::mem::replace(&mut has_hung[usize::from(is_watch(request))], true) {
+            return Fault::None;
+        }
+        hung.send(()).unwrap();
+        Fault::Hang
+    });
+    put(&plot.config_maps(), "a", "starting").await;
+    let waiter = until_ready(&Api::<ConfigMap>::namespaced(client, &plot.namespace), "a");
+    for state in ["still starting", "ready"] {
+        in_time(hangs.recv()).await;
+        put(&plot.config_maps(), "a", state).await;
+        tokio::time::pause();
+        tokio::time::advance(Duration::from_secs(40)).await;
+        tokio::time::resume();
+    }
+    waiter.end().await.unwrap();
+}
+
+#[tokio::test]
 async fn waits_outlast_a_restart_of_the_api_server() {
     let sandbox = Sandbox::start().await.unwrap();
     let cluster = sandbox.first();
