@@ -1,6 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
-use http::Request;
+use http::{Request, Response, header::CONTENT_TYPE};
 use kube::{Client, Config, client::Body};
 use tokio::{
     sync::Mutex,
@@ -44,7 +44,7 @@ impl Limits {
         Self { bucket: Arc::new(Bucket::new(per_second, burst)), ..self }
     }
 
-    /// Bounds the time until an answer begins. A watch may stay open for longer.
+    /// Bounds the time until an answer is complete or, for a watch or a log, until it begins.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -64,16 +64,24 @@ impl Limits {
         Client::new(tower::service_fn(send), namespace).with_valid_until(valid_until)
     }
 
-    async fn send(
-        self,
-        client: Client,
-        request: Request<Body>,
-    ) -> kube::Result<http::Response<Body>> {
+    async fn send(self, client: Client, request: Request<Body>) -> kube::Result<Response<Body>> {
         if !request.uri().path().starts_with("/apis/coordination.k8s.io/") {
             self.bucket.take().await;
         }
-        within(self.timeout, client.send(request)).await
+        within(self.timeout, answer(client, request)).await
     }
+}
+
+/// Reads the whole answer, so that the timeout covers it, unless it is a stream such as a watch or a log.
+async fn answer(client: Client, request: Request<Body>) -> kube::Result<Response<Body>> {
+    let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
+    let response = client.send(request).await?;
+    let content_type = response.headers().get(CONTENT_TYPE);
+    if is_watch || !content_type.is_some_and(|it| it.as_bytes().starts_with(b"application/json")) {
+        return Ok(response);
+    }
+    let (head, body) = response.into_parts();
+    Ok(Response::from_parts(head, body.collect_bytes().await?.into()))
 }
 
 /// A token bucket, kept as the time at which it will be full again.
@@ -116,7 +124,7 @@ mod tests {
             if request.uri() == "/hang" {
                 std::future::pending::<()>().await;
             }
-            Ok::<_, tower::BoxError>(http::Response::new(Body::empty()))
+            Ok::<_, tower::BoxError>(Response::new(Body::empty()))
         };
         limits.wrap(Client::new(tower::service_fn(answer), "default"))
     }
@@ -141,5 +149,22 @@ mod tests {
         let error = get(&client(&Limits::new()), "/hang").await.classify().unwrap_err();
         assert_eq!(error.to_string(), "cannot reach the API server: no answer within 30s");
         assert!(!error.is_severe());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stalled_answer_ends_too_but_a_watch_stays_open() {
+        let stall = |_| async {
+            let never = futures::stream::pending::<
+                Result<hyper::body::Frame<bytes::Bytes>, tower::BoxError>,
+            >();
+            Response::builder()
+                .header(CONTENT_TYPE, "application/json")
+                .body(http_body_util::StreamBody::new(never))
+        };
+        let client = Limits::new().wrap(Client::new(tower::service_fn(stall), "default"));
+        let within_an_hour =
+            |path| tokio::time::timeout(Duration::from_hours(1), get(&client, path));
+        assert!(within_an_hour("/api").await.unwrap().is_err());
+        assert!(within_an_hour("/api?watch=true").await.is_err());
     }
 }
