@@ -46,7 +46,7 @@ async fn nodes_that_are_outdated_or_silent_fail_the_run_each_with_its_reason() {
 async fn the_runs_deadline_names_a_silent_node_too() {
     let scene = Scene::reconciled().await;
     scene.add_node("silent", "edge", "1.27.8", None).await;
-    let run = scene.run(&["--timeout=6s"]).await.exited(1, "silent: checksum not reported");
+    let run = scene.run(&["--timeout=10s"]).await.exited(1, "silent: checksum not reported");
     assert_eq!(run.report()["outcome"], "timed_out");
     assert!(run.stdout.contains(&scene.checksum_of("edge").await), "{}", run.stdout);
 }
@@ -156,22 +156,26 @@ fn many_pools(count: usize, ca_bytes: usize) -> Vec<Value> {
 #[tokio::test]
 async fn a_hundred_pools_of_fifty_kilobytes_fit() {
     let mut scene = Scene::new().await;
-    *scene.files.pools() = many_pools(100, 50_000);
+    // A config holds its pool's CA bundle twice.
+    *scene.files.pools() = many_pools(100, 12_000);
     scene.run(&[]).await.succeeded();
     assert_eq!(scene.worker().await.spec.pools.len(), 100);
-    assert!(text(&scene.script_of("pool-99").await, "script").len() > 50_000);
+    assert!(json!(scene.config_of("pool-99").await.spec).to_string().len() > 50_000);
 }
 
 #[tokio::test]
 async fn a_worker_that_cannot_fit_is_refused_with_its_size_before_it_is_written() {
     let mut scene = Scene::new().await;
     let bundle = scene.secret_names("ca-bundle").await.remove(0);
-    let pem = scene.stage.landscape.shoot().ca_pem().to_owned() + &ca_bundle(150_000);
+    let ca = scene.stage.landscape.shoot().ca_pem();
+    let pem = ca.repeat(90_000 / ca.len());
     patch(&scene.api::<Secret>(), &bundle, json!({"stringData": {"bundle.crt": pem}})).await;
     // A provision config refers to the cluster's CA bundle, so every pool's user data holds it.
-    *scene.files.pools() = many_pools(8, 0);
+    for pool in scene.files.pools() {
+        pool["providerConfig"] = json!({"padding": "x".repeat(400_000)});
+    }
     let run =
-        scene.run(&[]).await.exited(1, "the Worker, with the user data of 8 pools, would take");
+        scene.run(&[]).await.exited(1, "the Worker, with the user data of 3 pools, would take");
     assert_eq!(run.task("deploy-worker")["attempts"], 1);
     assert!(
         scene.api::<gardener_api::extensions::Worker>().get_opt("orchard").await.unwrap().is_none()

@@ -170,6 +170,7 @@ impl Scene {
         let crds = vec![serde_json::from_value(crd).unwrap()];
         self.stage.landscape.seed().install_crds(crds).await.unwrap();
         (object["apiVersion"], object["kind"]) = (resource.api_version.into(), kind.into());
+        object["metadata"]["name"] = name.into();
         api.patch(name, &PatchParams::apply("test"), &Patch::Apply(object)).await.unwrap();
     }
 

@@ -50,6 +50,8 @@ fn parse_here(source: &str, text: &str) -> Result<Vec<Document>, Diagnostic> {
         strict_booleans: true,
         leading_zero_numbers_as_strings: true,
         with_snippet: false,
+        // Kept comments count against a limit that Gardener's annotated examples exceed.
+        emit_comments: false,
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
             max_nodes: MAX_NODES,

@@ -29,6 +29,9 @@ fn files_work_as_editors_save_them() {
     for variant in [
         format!("\u{feff}{SHOOT}").into_bytes(),
         SHOOT.replace('\n', "\r\n").into_bytes(),
+        SHOOT
+            .replace("spec:\n", &format!("spec:\n{}", "  # unused: true\n".repeat(500)))
+            .into_bytes(),
         format!("---\n# nothing\n---\n{SHOOT}...\n---\n").into_bytes(),
         list.to_string().into_bytes(),
         utf16,

@@ -10,10 +10,13 @@ use super::{Result, objects};
 use crate::Operation;
 
 pub(crate) async fn deploy(op: Cx<Operation>, desired: Arc<Desired>) -> Result {
-    let Some(cluster) = desired.cluster.clone() else {
+    let Some(mut cluster) = desired.cluster.clone() else {
         return Err(TaskError::skip("the Cluster is not botanist's, so it is only read"));
     };
-    let never_adopt = false;
-    let api = Api::all(op.seed.clone());
-    objects::ensure(&api, cluster, never_adopt, |_, _| !op.options.force).await.map(drop)
+    objects::stamp(&mut cluster, ())?;
+    let (api, adopt) = (Api::all(op.seed.clone()), false);
+    match objects::claim(&api, op.input.seed_namespace(), adopt).await? {
+        Some(live) if objects::was_sent(&cluster, &live) && !op.options.force => Ok(()),
+        live => objects::write(&api, cluster, live.as_ref()).await,
+    }
 }

@@ -69,7 +69,9 @@ async fn verified(mut config: Config, bundle: &str, pem: &str) -> Result<Client>
     (config.root_cert, config.root_cert_file, config.accept_invalid_certs) =
         (Some(roots), None, false);
     let client = flow_kube::Limits::new().client(config);
-    let client = client.map_err(|error| refuse(format!("the shoot's kubeconfig: {error}")))?;
+    let client = client.map_err(|error| {
+        refuse(format!("the shoot's kubeconfig or the secret {bundle} is unusable: {error}"))
+    })?;
     match Api::<Node>::all(client.clone()).list_metadata(&ListParams::default().limit(1)).await {
         Err(error) if is_untrusted(&error) => return Err(stranger()),
         listed => reading("shoot", "nodes", listed)?,

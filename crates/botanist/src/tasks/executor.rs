@@ -68,7 +68,7 @@ async fn retired_scripts(op: &Operation, current: &[PoolScript]) -> Result<Vec<S
 }
 
 async fn ensure_secret(op: &Operation, secret: Secret) -> Result {
-    objects::ensure(&op.api(), secret, op.options.adopt, objects::keeps_marks).await.map(drop)
+    objects::ensure(&op.api(), secret, op.options.adopt).await
 }
 
 /// Points the ManagedResource at these scripts, whose secrets exist, and at the RBAC for them.

@@ -95,7 +95,7 @@ pub(super) async fn claim<K: Object>(api: &Api<K>, name: &str, adopt: bool) -> R
 
 /// Creates `desired`, or replaces everything in `live` but others' metadata. If `live` has
 /// changed since it was read, this fails as a conflict and the task starts over.
-pub(super) async fn write<K: Object>(api: &Api<K>, mut desired: K, live: Option<&K>) -> Result<K> {
+pub(super) async fn write<K: Object>(api: &Api<K>, mut desired: K, live: Option<&K>) -> Result {
     let params = PostParams { field_manager: Some(OWNED.1.to_owned()), ..PostParams::default() };
     let written = match live {
         None => api.create(&params, &desired).await,
@@ -108,25 +108,22 @@ pub(super) async fn write<K: Object>(api: &Api<K>, mut desired: K, live: Option<
             api.replace(&desired.name_any(), &params, &desired).await
         }
     };
-    written.classify().map_err(|error| error.during(format!("writing {}", describe(&desired))))
+    written
+        .map(drop)
+        .classify()
+        .map_err(|error| error.during(format!("writing {}", describe(&desired))))
 }
 
-/// Writes `desired`, unless it was sent before and `is_intact(desired, live)` still holds.
-pub(super) async fn ensure<K: Object>(
-    api: &Api<K>,
-    mut desired: K,
-    adopt: bool,
-    is_intact: impl FnOnce(&K, &K) -> bool,
-) -> Result<K> {
-    stamp(&mut desired, ())?;
+/// Writes `desired`, unless the live object has all its labels and annotations. That suits an
+/// object whose name follows from its content, and one that has no content.
+pub(super) async fn ensure<K: Object>(api: &Api<K>, desired: K, adopt: bool) -> Result {
     match claim(api, &desired.name_any(), adopt).await? {
-        Some(live) if was_sent(&desired, &live) && is_intact(&desired, &live) => Ok(live),
+        Some(live) if keeps_marks(&desired, &live) => Ok(()),
         live => write(api, desired, live.as_ref()).await,
     }
 }
 
-/// Whether nobody has changed the labels and annotations that we gave an object.
-pub(super) fn keeps_marks<K: Object>(desired: &K, live: &K) -> bool {
+fn keeps_marks<K: Object>(desired: &K, live: &K) -> bool {
     let pairs = [(desired.labels(), live.labels()), (desired.annotations(), live.annotations())];
     pairs.iter().all(|(own, all)| own.iter().all(|(key, value)| all.get(key) == Some(value)))
 }

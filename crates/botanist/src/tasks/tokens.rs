@@ -17,7 +17,7 @@ use crate::render::tokens::{self, BOOTSTRAP_TOKEN_TYPE, BootstrapToken};
 
 pub(crate) async fn deploy_access_secret(op: Cx<Operation>) -> Result {
     let secret = tokens::access_secret(op.input.seed_namespace());
-    objects::ensure(&op.api(), secret, op.options.adopt, objects::keeps_marks).await.map(drop)
+    objects::ensure(&op.api(), secret, op.options.adopt).await
 }
 
 /// Refuses the run if it would have to write over someone else's bootstrap token.

@@ -167,7 +167,12 @@ impl<'a> Admission<'a> {
         }
         let running = previous.map(|(_, pool)| &pool.machine);
         let running = running.filter(|machine| machine.architecture == pool.machine.architecture);
-        self.settle_image(pool, running.map(|machine| &machine.image), at, findings);
+        self.settle_image(
+            pool,
+            running.map(|machine| &machine.image).filter(|image| !image.name.is_empty()),
+            at,
+            findings,
+        );
         self.check_machine(pool, or(&pool.kubernetes.version, control_plane), at, findings);
     }
 
