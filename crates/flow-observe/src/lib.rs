@@ -1,1 +1,24 @@
-//! Terminal progress, traces, metrics and pictures for flow runs.
+//! Turns a [`flow`] run into things to look at. Each module is a cargo feature, and all are on by
+//! default.
+//!
+//! | Module | Gives |
+//! | --- | --- |
+//! | `terminal` | live progress, plain or JSON lines, a summary, and the explanation of a saved report |
+//! | `traces` | one OpenTelemetry trace per run, for Jaeger or any OTLP collector |
+//! | `pictures` | DOT, Mermaid, SVG, and a self-contained HTML page |
+//! | `metrics` | Prometheus metrics |
+
+#[cfg(feature = "metrics")]
+pub mod metrics;
+#[cfg(feature = "pictures")]
+pub mod pictures;
+#[cfg(feature = "terminal")]
+pub mod terminal;
+#[cfg(any(feature = "pictures", feature = "terminal"))]
+mod text;
+
+/// Locks a mutex whose data stays usable even if a holder panicked.
+#[cfg(any(feature = "terminal", feature = "traces"))]
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -78,6 +78,9 @@ pub use crate::report::{
 };
 pub use crate::retry::Retry;
 pub use crate::run::Run;
+// For `flow-observe`, so that a duration reads the same everywhere.
+#[doc(hidden)]
+pub use crate::time::Brief;
 pub use crate::time::{millis, mins, secs};
 
 /// Locks a mutex whose data stays consistent even if a holder panicked.

@@ -51,7 +51,8 @@ impl Clock {
 }
 
 /// Shows a duration to about three digits: `250ms`, `1.5s`, `2m30s`.
-pub(crate) struct Brief(pub(crate) Duration);
+#[derive(Clone, Copy, Debug)]
+pub struct Brief(pub Duration);
 
 impl fmt::Display for Brief {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

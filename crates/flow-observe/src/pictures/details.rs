@@ -1,0 +1,138 @@
+//! All that a page says about one task.
+
+use std::fmt::{self, Display, Formatter};
+
+use flow::{Attempt, Brief, Failure, State, TaskReport};
+
+use super::markup::Text;
+use super::scene::status;
+use crate::text::sign;
+
+/// Of a longer history, the page keeps this many attempts from each end.
+const ATTEMPTS_PER_END: usize = 25;
+const MOST_LINKS: usize = 30;
+
+pub(super) struct Details<'a> {
+    pub(super) task: TaskReport<'a>,
+    pub(super) is_critical: bool,
+}
+
+pub(super) struct Link<'a>(pub(super) TaskReport<'a>);
+
+impl Display for Link<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (index, state, id) = (self.0.index(), self.0.state(), Text(self.0.id()));
+        write!(
+            f,
+            r##"<a class="{state}" href="#task-{index}"><b>{}</b>&nbsp;{id}</a>"##,
+            sign(state)
+        )
+    }
+}
+
+pub(super) fn kept_attempts(task: TaskReport<'_>) -> Vec<Attempt> {
+    let mut attempts: Vec<_> = task.history().collect();
+    if attempts.len() > 2 * ATTEMPTS_PER_END {
+        attempts.drain(ATTEMPTS_PER_END..attempts.len() - ATTEMPTS_PER_END);
+    }
+    attempts
+}
+
+impl Details<'_> {
+    fn facts(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (task, spent) = (self.task, self.task.time_spent());
+        f.write_str("<dl>")?;
+        let mut fact =
+            |name: &str, value: &dyn Display| write!(f, "<dt>{name}</dt><dd>{value}</dd>");
+        task.reason().map_or(Ok(()), |reason| fact("Reason", &Text(reason)))?;
+        task.waiting().map_or(Ok(()), |reason| fact("Waiting for", &Text(reason)))?;
+        task.cause().map_or(Ok(()), |cause| fact("Root cause", &Link(cause)))?;
+        task.started().map_or(Ok(()), |at| fact("Started at", &Brief(at)))?;
+        let phases = [
+            ("Queued", spent.queued),
+            ("Working", spent.working),
+            ("Waiting", spent.waiting),
+            ("Retrying", spent.retrying),
+        ];
+        for (phase, time) in phases.into_iter().filter(|(_, time)| !time.is_zero()) {
+            fact(phase, &Brief(time))?;
+        }
+        match task.slack().filter(|_| task.started().is_some()) {
+            _ if self.is_critical => fact("Slack", &"none: it is on the critical path")?,
+            Some(slack) => fact("Slack", &Brief(slack))?,
+            None => {}
+        }
+        if task.resumed() {
+            fact("Output", &"resumed from a journal")?;
+        }
+        for (name, tasks) in [("Needs", links(task.needs())), ("Holds", links(task.children()))] {
+            tasks.map_or(Ok(()), |tasks| fact(name, &tasks))?;
+        }
+        f.write_str("</dl>")
+    }
+
+    fn attempts(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut previous = 0_u32;
+        for attempt in kept_attempts(self.task) {
+            if previous == 0 {
+                f.write_str("<h3>Attempts</h3>")?;
+            }
+            if let omitted @ 1.. = attempt.number.saturating_sub(previous).saturating_sub(1) {
+                write!(f, r#"<p class="attempt">{omitted} more are left out</p>"#)?;
+            }
+            previous = attempt.number;
+            write!(
+                f,
+                r#"<div class="attempt"><b>{}</b> at {}"#,
+                attempt.number,
+                Brief(attempt.started)
+            )?;
+            if let Some(finished) = attempt.finished {
+                write!(f, ", took {}", Brief(finished.saturating_sub(attempt.started)))?;
+            }
+            attempt
+                .waiting
+                .map_or(Ok(()), |reason| write!(f, "<pre>waited: {}</pre>", Text(reason)))?;
+            attempt
+                .error
+                .map_or(Ok(()), |error| write!(f, "<pre>✗ {}</pre>", Text(error.message())))?;
+            f.write_str("</div>")?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for Details<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let task = self.task;
+        write!(f, r#"<article id="task-{}"><h2>{}</h2>"#, task.index(), Text(task.label()))?;
+        write!(
+            f,
+            r#"<code>{}</code><p class="status {}">{}</p>"#,
+            Text(task.id()),
+            task.state(),
+            status(task)
+        )?;
+        task.error()
+            .filter(|_| task.state() != State::Succeeded)
+            .map_or(Ok(()), |e| error(f, e))?;
+        self.facts(f)?;
+        self.attempts(f)?;
+        writeln!(f, "</article>")
+    }
+}
+
+fn error(f: &mut Formatter<'_>, error: &Failure) -> fmt::Result {
+    write!(f, r#"<div class="error"><small>{} error"#, error.severity())?;
+    error.codes().iter().try_for_each(|code| write!(f, " · {}", Text(code)))?;
+    write!(f, "</small><pre>{}</pre></div>", Text(error.message()))
+}
+
+fn links<'a>(mut tasks: impl Iterator<Item = TaskReport<'a>>) -> Option<String> {
+    let mut links: Vec<_> =
+        tasks.by_ref().take(MOST_LINKS).map(|task| Link(task).to_string()).collect();
+    if let more @ 1.. = tasks.count() {
+        links.push(format!("and {more} more"));
+    }
+    (!links.is_empty()).then(|| links.join("<br>"))
+}

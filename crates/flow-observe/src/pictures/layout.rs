@@ -1,0 +1,132 @@
+//! Where a scene's boxes and arrows go. The only module that knows the layout library.
+
+use graphlay::{Direction, Effort, LayoutOptions, MergeEdges, NodeId, PortSides, Size};
+use unicode_width::UnicodeWidthChar;
+
+use super::scene::{Node, Role, Scene};
+
+pub(super) const LINE_HEIGHT: f64 = 16.0;
+pub(super) const PADDING: f64 = 12.0;
+const MOST_NODES: usize = 1000;
+/// An edge needs a waypoint in each layer that it passes, and the work grows with their number.
+const MOST_WAYPOINTS: usize = 10_000;
+const CAREFUL_UP_TO: usize = 250;
+const GRID_COLUMNS: usize = 8;
+
+#[derive(Clone, Copy)]
+pub(super) struct Rect {
+    pub(super) x: f64,
+    pub(super) y: f64,
+    pub(super) width: f64,
+    pub(super) height: f64,
+}
+
+/// Coordinates start at the top left corner.
+pub(super) struct Layout {
+    /// By node.
+    pub(super) boxes: Vec<Rect>,
+    /// By edge; `None` in a grid.
+    pub(super) routes: Option<Vec<Vec<(f64, f64)>>>,
+    pub(super) width: f64,
+    pub(super) height: f64,
+}
+
+impl Layout {
+    pub(super) fn of(scene: &Scene<'_>) -> Self {
+        Self::layered(scene).unwrap_or_else(|| Self::grid(scene))
+    }
+
+    fn layered(scene: &Scene<'_>) -> Option<Self> {
+        let id = |node: usize| NodeId(node as u32);
+        let nodes = scene.nodes.iter().map(|node| graphlay::Node {
+            size: size(node),
+            parent: node.parent.map(id),
+            ..graphlay::Node::default()
+        });
+        let edges = scene.edges.iter().map(|edge| graphlay::Edge {
+            weight: if edge.is_critical { 4.0 } else { 1.0 },
+            ..graphlay::Edge::new(id(edge.from), id(edge.to))
+        });
+        let graph = graphlay::Graph { nodes: nodes.collect(), edges: edges.collect() };
+        let options = options(scene);
+        options.limits.check(&graph).ok()?;
+        let drawing = graphlay::layout(&graph, &options).ok()?;
+
+        let origin = drawing.bounds.min;
+        let boxes = drawing.nodes.iter().map(|placed| Rect {
+            x: placed.center.x - placed.size.width / 2.0 - origin.x,
+            y: placed.center.y - placed.size.height / 2.0 - origin.y,
+            width: placed.size.width,
+            height: placed.size.height,
+        });
+        let routes = drawing.edges.iter().map(|route| {
+            route.points.iter().map(|point| (point.x - origin.x, point.y - origin.y)).collect()
+        });
+        Some(Self {
+            boxes: boxes.collect(),
+            routes: Some(routes.collect()),
+            width: drawing.bounds.width(),
+            height: drawing.bounds.height(),
+        })
+    }
+
+    fn grid(scene: &Scene<'_>) -> Self {
+        let largest =
+            |side: fn(Size) -> f64| scene.nodes.iter().map(size).map(side).fold(0.0, f64::max);
+        let (width, height) = (largest(|size| size.width), largest(|size| size.height));
+        let (across, down) = (width + PADDING, height + PADDING);
+        let boxes = (0..scene.nodes.len()).map(|node| Rect {
+            x: (node % GRID_COLUMNS) as f64 * across,
+            y: (node / GRID_COLUMNS) as f64 * down,
+            width,
+            height,
+        });
+        Self {
+            boxes: boxes.collect(),
+            routes: None,
+            width: GRID_COLUMNS as f64 * across,
+            height: scene.nodes.len().div_ceil(GRID_COLUMNS) as f64 * down,
+        }
+    }
+}
+
+fn options(scene: &Scene<'_>) -> LayoutOptions {
+    let mut options = LayoutOptions::layered_default();
+    options.direction = Direction::TopBottom;
+    let is_small = scene.nodes.len().max(scene.edges.len()) <= CAREFUL_UP_TO;
+    options.effort = if is_small { Effort::Balanced } else { Effort::Fast };
+    options.routing.port_sides = PortSides::FacingOnly;
+    options.routing.merge_edges = MergeEdges::None;
+    options.spacing.layer_gap = 36.0;
+    options.spacing.node_gap = 18.0;
+    options.spacing.isolated_gap = 14.0;
+    options.spacing.isolated_max_columns = 4;
+    options.spacing.compound_padding = PADDING;
+    options.spacing.compound_header = 2.0 * LINE_HEIGHT;
+    options.limits.max_nodes = Some(MOST_NODES);
+    options.limits.max_edges = Some(4 * MOST_NODES);
+    options.limits.max_dummies = Some(MOST_WAYPOINTS);
+    options
+}
+
+fn size(node: &Node<'_>) -> Size {
+    let boldness = if node.role == Role::Cluster { 1.08 } else { 1.0 };
+    let label = node.lines.iter().map(|line| text_width(line) * boldness);
+    let caption = node.caption.iter().map(|caption| text_width(caption) * 0.88);
+    let lines = node.lines.len() + node.caption.iter().len();
+    let width = label.chain(caption).fold(40.0, f64::max) + 2.0 * PADDING;
+    Size::new(width.ceil(), lines as f64 * LINE_HEIGHT + PADDING + 4.0)
+}
+
+/// An estimate for a 13 px sans-serif font, since the viewer's fonts are unknown.
+pub(super) fn text_width(text: &str) -> f64 {
+    let width = |character: char| match character {
+        'i' | 'j' | 'l' | 'I' | '.' | ',' | ':' | ';' | '\'' | '|' | '!' | ' ' => 3.8,
+        'f' | 'r' | 't' | '-' | '/' | '\\' | '(' | ')' | '"' => 4.8,
+        'm' | 'w' | 'M' | 'W' | '@' | '%' => 11.5,
+        'A'..='Z' | '&' => 9.3,
+        _ if character.is_ascii() => 7.4,
+        _ => character.width().map_or(0.0, |columns| (columns as f64 * 9.0).min(14.0)),
+    };
+    text.chars().map(width).sum()
+}

@@ -1,0 +1,94 @@
+//! Drawings of a flow, or of a run with each task's state and the critical path.
+//!
+//! ```
+//! use flow_observe::pictures::Picture;
+//!
+//! let mut graph = flow::Graph::<()>::new("pair");
+//! let first = graph.task("first").join();
+//! graph.task("second").after(first).join();
+//! let outline = graph.build().unwrap().outline();
+//! assert!(Picture::new(&outline).svg().contains(">second<"));
+//! ```
+
+mod details;
+mod html;
+mod layout;
+mod markup;
+mod mermaid;
+mod scene;
+mod svg;
+mod timeline;
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use flow::Snapshot;
+
+use self::scene::Scene;
+
+/// A drawing of a flow's [outline](flow::Flow::outline), a run's snapshot or a [report](flow::Report).
+///
+/// Labels and errors stay text in every format, whatever they hold.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Picture<'a> {
+    snapshot: &'a Snapshot,
+    all_edges: bool,
+}
+
+impl<'a> Picture<'a> {
+    /// Draws `snapshot`, without the edges that a longer path already implies.
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        Self { snapshot, all_edges: false }
+    }
+
+    /// Whether to draw the implied edges too.
+    pub fn all_edges(self, all_edges: bool) -> Self {
+        Self { all_edges, ..self }
+    }
+
+    /// For Graphviz. It has every task; the other formats fold fan-outs of more than 12 items.
+    pub fn dot(&self) -> String {
+        let dot = self.snapshot.dot();
+        if self.all_edges { dot } else { dot.reduced() }.to_string()
+    }
+
+    /// A Mermaid flowchart, which GitHub and GitLab draw inside Markdown.
+    pub fn mermaid(&self) -> String {
+        mermaid::Mermaid(&self.scene()).to_string()
+    }
+
+    /// An SVG image, laid out without Graphviz.
+    ///
+    /// Beyond 1,000 boxes, or with very many long edges, it is a grid of the tasks, and says so.
+    pub fn svg(&self) -> String {
+        svg::Svg::new(&self.scene()).to_string()
+    }
+
+    /// One page that needs no network: the graph, a timeline, and each task's attempts and errors.
+    pub fn html(&self) -> String {
+        html::Page(&self.scene()).to_string()
+    }
+
+    /// Writes [`html`](Self::html) to `path`. A file is replaced whole or not at all.
+    pub fn save_html(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        // A link is followed, and a pipe or device is written to, rather than replaced.
+        let path = path.as_ref().canonicalize().unwrap_or_else(|_| path.as_ref().to_owned());
+        let existing = path.metadata().ok();
+        if existing.as_ref().is_some_and(|found| !found.is_file()) {
+            return std::fs::write(path, self.html());
+        }
+        let folder = path.parent().unwrap_or(Path::new("."));
+        let create = |path: &Path| std::fs::File::create_new(path);
+        let mut file = tempfile::Builder::new().make_in(folder, create)?;
+        if let Some(existing) = existing {
+            file.as_file().set_permissions(existing.permissions())?;
+        }
+        file.write_all(self.html().as_bytes())?;
+        file.persist(path).map(drop).map_err(|failure| failure.error)
+    }
+
+    fn scene(&self) -> Scene<'a> {
+        Scene::new(self.snapshot, self.all_edges)
+    }
+}

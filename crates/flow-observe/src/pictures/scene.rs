@@ -1,0 +1,184 @@
+//! The boxes and arrows of a picture, in no format yet.
+
+use flow::{Brief, Snapshot, State, TaskKind, TaskReport};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use crate::text::{harmless, holds_others, shortened, sign, tally};
+
+/// A fan-out with more items shows only some that went wrong or are on the critical path.
+const MOST_ITEMS: usize = 12;
+const LONGEST_LABEL: usize = 160;
+const LINE_WIDTH: usize = 26;
+
+pub(super) struct Scene<'a> {
+    pub(super) snapshot: &'a Snapshot,
+    /// Each is followed by those inside it.
+    pub(super) nodes: Vec<Node<'a>>,
+    pub(super) edges: Vec<Edge>,
+    /// By task: whether it, or a task inside it, is on the critical path.
+    critical: Vec<bool>,
+}
+
+pub(super) struct Node<'a> {
+    /// For folded items, their fan-out.
+    pub(super) task: TaskReport<'a>,
+    pub(super) role: Role,
+    pub(super) parent: Option<usize>,
+    pub(super) lines: Vec<String>,
+    /// The state and duration, or else what kind of task it is.
+    pub(super) caption: Option<String>,
+    pub(super) state: Option<State>,
+    pub(super) is_critical: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Task,
+    /// A fan-out without items yet, or the items that are not shown.
+    Stack,
+    Cluster,
+}
+
+pub(super) struct Edge {
+    pub(super) from: usize,
+    pub(super) to: usize,
+    pub(super) is_critical: bool,
+}
+
+impl<'a> Scene<'a> {
+    pub(super) fn new(snapshot: &'a Snapshot, all_edges: bool) -> Self {
+        let mut critical = vec![false; snapshot.len()];
+        for task in snapshot.critical_path() {
+            let mut next = Some(task);
+            while let Some(task) = next.filter(|task| !critical[task.index()]) {
+                (critical[task.index()], next) = (true, task.parent());
+            }
+        }
+        let mut scene = Self { snapshot, nodes: Vec::new(), edges: Vec::new(), critical };
+        let node_of = scene.add_nodes();
+        scene.add_edges(&node_of, all_edges);
+        scene
+    }
+
+    pub(super) fn is_critical(&self, task: TaskReport<'_>) -> bool {
+        self.critical[task.index()]
+    }
+
+    /// Returns each task's node.
+    fn add_nodes(&mut self) -> Vec<Option<usize>> {
+        let mut node_of = vec![None; self.snapshot.len()];
+        let mut open: Vec<_> =
+            self.snapshot.top_level().map(|task| self.node(task, None)).collect();
+        open.reverse();
+        while let Some(node) = open.pop() {
+            let (task, index) = (node.task, self.nodes.len());
+            node_of[task.index()].get_or_insert(index);
+            if node.role == Role::Cluster {
+                open.extend(self.inside(task, index).into_iter().rev());
+            }
+            self.nodes.push(node);
+        }
+        node_of
+    }
+
+    fn inside(&self, task: TaskReport<'a>, parent: usize) -> Vec<Node<'a>> {
+        let (mut shown, mut folded): (Vec<_>, _) = (task.children().collect(), Vec::new());
+        if task.kind() == TaskKind::FanOut && shown.len() > MOST_ITEMS {
+            let is_fine =
+                |item: &TaskReport<'_>| matches!(item.state(), State::Succeeded | State::Skipped);
+            shown.sort_by_key(|item| {
+                (!self.is_critical(*item), item.state() != State::Failed, is_fine(item))
+            });
+            let notable =
+                shown.iter().take_while(|item| self.is_critical(**item) || !is_fine(item));
+            folded = shown.split_off(notable.count().min(MOST_ITEMS / 2));
+        }
+        let mut nodes: Vec<_> =
+            shown.into_iter().map(|item| self.node(item, Some(parent))).collect();
+        nodes.extend((!folded.is_empty()).then(|| Node {
+            task,
+            role: Role::Stack,
+            parent: Some(parent),
+            lines: vec![format!("{} more items", folded.len())],
+            caption: Some(tally(folded.iter().map(|item| item.state()))),
+            state: folded.first().map(|item| item.state()),
+            is_critical: false,
+        }));
+        nodes
+    }
+
+    fn node(&self, task: TaskReport<'a>, parent: Option<usize>) -> Node<'a> {
+        let role = match task.kind() {
+            _ if holds_others(task) => Role::Cluster,
+            TaskKind::FanOut => Role::Stack,
+            _ => Role::Task,
+        };
+        let state = self.snapshot.has_started().then(|| task.state());
+        let caption = match state {
+            Some(_) => Some(status(task)),
+            None => (role == Role::Stack).then(|| "for each item".to_owned()),
+        };
+        let lines =
+            wrap(own_label(task), if role == Role::Cluster { LONGEST_LABEL } else { LINE_WIDTH });
+        let is_critical = self.is_critical(task) && role != Role::Cluster;
+        Node { task, role, parent, lines, caption, state, is_critical }
+    }
+
+    fn add_edges(&mut self, node_of: &[Option<usize>], all_edges: bool) {
+        let edges = if all_edges {
+            let tasks = self.snapshot.tasks();
+            tasks.flat_map(|task| task.needs().map(move |need| (need, task))).collect()
+        } else {
+            self.snapshot.essential_edges()
+        };
+        for (need, task) in edges {
+            if let (Some(from), Some(to)) = (node_of[need.index()], node_of[task.index()]) {
+                let is_critical = self.is_critical(need) && self.is_critical(task);
+                self.edges.push(Edge { from, to, is_critical });
+            }
+        }
+    }
+}
+
+/// An item's label repeats that of its fan-out, which is drawn around it.
+pub(super) fn own_label(task: TaskReport<'_>) -> &str {
+    let fan_out = task.parent().filter(|parent| parent.kind() == TaskKind::FanOut);
+    let key =
+        fan_out.and_then(|parent| task.label().strip_prefix(parent.label())?.strip_prefix(": "));
+    key.unwrap_or(task.label())
+}
+
+/// `✗ failed, 2s, 3 attempts`.
+pub(super) fn status(task: TaskReport<'_>) -> String {
+    let mut status = format!("{} {}", sign(task.state()), task.state());
+    status.extend(task.started().map(|_| format!(", {}", Brief(task.duration()))));
+    status.extend((task.attempts() > 1).then(|| format!(", {} attempts", task.attempts())));
+    status
+}
+
+/// Harmless lines of at most `width` columns; at least one.
+fn wrap(label: &str, width: usize) -> Vec<String> {
+    let mut lines = vec![String::new()];
+    let label = shortened(label, LONGEST_LABEL);
+    for word in label.split([' ', '\n']).flat_map(|word| pieces(&harmless(word), width + 8)) {
+        match lines.last_mut() {
+            Some(line) if line.is_empty() => *line = word,
+            Some(line) if line.width() + 1 + word.width() <= width => line.extend([" ", &word]),
+            _ => lines.push(word),
+        }
+    }
+    lines
+}
+
+fn pieces(word: &str, width: usize) -> Vec<String> {
+    let mut pieces: Vec<String> = Vec::new();
+    for character in word.chars() {
+        match pieces.last_mut() {
+            Some(piece) if piece.width() + character.width().unwrap_or(0) <= width => {
+                piece.push(character)
+            }
+            _ => pieces.push(character.into()),
+        }
+    }
+    pieces
+}

@@ -1,0 +1,258 @@
+//! What a run is busy with, folded to fit a screen.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use console::{Alignment, measure_text_width, pad_str};
+use flow::{Brief, Event, EventKind, State, TaskKind, TaskReport};
+
+use super::lines::{one_line, stamp};
+use super::paint::Paint;
+use crate::text::{harmless, shortened, tally};
+
+const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
+const BAR: usize = 16;
+const LONGEST_ID: usize = 48;
+/// When rows are scarce, the tasks inside one group or fan-out get this many.
+const ROWS_PER_PARENT: usize = 3;
+
+#[derive(Default)]
+pub(super) struct Board {
+    flow: String,
+    /// The latest event's time in the run, and when it arrived.
+    latest: Option<(Duration, Instant)>,
+    total: usize,
+    ended: usize,
+    failed: usize,
+    stopping: Option<String>,
+    active: HashMap<usize, Row>,
+}
+
+struct Row {
+    index: usize,
+    id: String,
+    parent: Option<Arc<str>>,
+    state: State,
+    since: Duration,
+    attempts: u32,
+    next_attempt: Option<Duration>,
+    /// The latest error or reason, or else the label.
+    note: String,
+}
+
+impl Board {
+    pub(super) fn apply(&mut self, event: &Event<'_>) {
+        let run = event.snapshot();
+        if event.at() >= self.now() {
+            self.latest = Some((event.at(), Instant::now()));
+        }
+        (self.total, self.ended) = (run.len(), run.ended());
+        match (event.kind(), event.task()) {
+            (EventKind::RunStarted, _) => self.flow = harmless(run.flow()).into_owned(),
+            (EventKind::RunStopping, _) => self.stopping = run.stopping().map(one_line),
+            (EventKind::TaskEnded, Some(task)) => {
+                self.active.remove(&task.index());
+                self.failed += usize::from(task.state() == State::Failed && task.cause().is_none());
+            }
+            (_, Some(task)) if task.kind() == TaskKind::Task => {
+                self.active.insert(task.index(), Row::new(task, event.at()));
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn now(&self) -> Duration {
+        self.latest.map_or(Duration::ZERO, |(at, seen)| at + seen.elapsed())
+    }
+
+    /// A headline and the active tasks, in at most `rows` lines.
+    pub(super) fn frame(&self, now: Duration, rows: usize, paint: Paint) -> Vec<String> {
+        let spinner = SPINNER[(now.as_millis() / 100) as usize % SPINNER.len()];
+        let filled = (self.ended * BAR).checked_div(self.total).unwrap_or(BAR);
+        let tone = if self.failed > 0 { State::Failed } else { State::Running };
+        let headline = format!(
+            "{} {} {}{} {} {}",
+            paint.state(State::Running, spinner),
+            paint.bold(&self.flow),
+            paint.state(tone, "━".repeat(filled)),
+            paint.dim("─".repeat(BAR.saturating_sub(filled))),
+            clock(now),
+            self.counts(paint),
+        );
+        [headline].into_iter().chain(self.rows(now, rows.saturating_sub(1), paint)).collect()
+    }
+
+    /// The same for a log, which has no use for a spinner.
+    pub(super) fn heartbeat(&self, now: Duration, rows: usize, paint: Paint) -> Vec<String> {
+        let headline = format!("{} goes on: {}", self.flow, self.counts(paint));
+        let lines = [headline].into_iter().chain(self.rows(now, rows, paint));
+        lines.map(|line| format!("{} {line}", stamp(now, paint))).collect()
+    }
+
+    fn counts(&self, paint: Paint) -> String {
+        let failed = paint.state(State::Failed, format_args!("{} failed", self.failed));
+        let parts = [
+            Some(format!("{}/{} ended", self.ended, self.total)),
+            self.stopping
+                .as_ref()
+                .map(|why| paint.state(State::Cancelled, format!("stopping: {why}"))),
+            (self.failed > 0).then_some(failed),
+            (!self.active.is_empty()).then(|| tally(self.active.values().map(|row| row.state))),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    }
+
+    fn rows(&self, now: Duration, limit: usize, paint: Paint) -> Vec<String> {
+        let mut rows: Vec<_> = self.active.values().collect();
+        rows.sort_unstable_by_key(|row| (row.urgency(), row.since, row.index));
+        let (mut shown, hidden) = fold(rows, limit);
+        // Tasks keep their places while their states change.
+        shown.sort_unstable_by_key(|row| row.index);
+        let width = shown.iter().map(|row| measure_text_width(&row.id)).max().unwrap_or(0);
+        let mut lines: Vec<_> = shown.iter().map(|row| row.line(now, width, paint)).collect();
+        if let (Some(first), 1..) = (hidden.first(), limit) {
+            let shared = first
+                .parent
+                .as_ref()
+                .filter(|_| hidden.iter().all(|row| row.parent == first.parent));
+            let place =
+                shared.map(|parent| format!(" in {}", harmless(parent))).unwrap_or_default();
+            let states = tally(hidden.iter().map(|row| row.state));
+            lines.push(paint.dim(format_args!("  + {} more{place}: {states}", hidden.len())));
+        }
+        lines
+    }
+}
+
+/// Splits rows, the most urgent first, into those to show and the rest, which take one line.
+fn fold(rows: Vec<&Row>, limit: usize) -> (Vec<&Row>, Vec<&Row>) {
+    if rows.len() <= limit {
+        return (rows, Vec::new());
+    }
+    let mut seen = HashMap::new();
+    let (mut shown, crowded): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| {
+        let count = seen.entry(row.parent.as_deref()).or_insert(0);
+        *count += 1;
+        row.parent.is_none() || *count <= ROWS_PER_PARENT
+    });
+    shown.extend(crowded);
+    let hidden = shown.split_off(limit.saturating_sub(1));
+    (shown, hidden)
+}
+
+impl Row {
+    fn new(task: TaskReport<'_>, at: Duration) -> Self {
+        let note = match (task.state(), task.waiting(), task.error()) {
+            (State::Queued, ..) => format!("queued: {}", task.reason().unwrap_or("no free slot")),
+            (State::Waiting, Some(reason), _) => format!("waiting: {reason}"),
+            (_, _, Some(error)) => error.message(),
+            _ if task.id().ends_with(task.label()) => String::new(),
+            _ => task.label().to_owned(),
+        };
+        Self {
+            index: task.index(),
+            id: shortened(&harmless(task.id()), LONGEST_ID).into_owned(),
+            parent: task.parent().map(|parent| parent.id().into()),
+            state: task.state(),
+            since: task.started().unwrap_or(at),
+            attempts: task.attempts(),
+            next_attempt: task.next_attempt().filter(|_| task.state() == State::Retrying),
+            note: one_line(&note),
+        }
+    }
+
+    fn urgency(&self) -> u8 {
+        match self.state {
+            State::Retrying => 0,
+            State::Running if self.attempts > 1 => 0,
+            State::Waiting => 1,
+            State::Running => 2,
+            _ => 3,
+        }
+    }
+
+    fn line(&self, now: Duration, width: usize, paint: Paint) -> String {
+        let attempt = match (self.next_attempt, self.attempts) {
+            (Some(due), made) => {
+                format!("attempt {made} failed, next in {}: ", clock(due.saturating_sub(now)))
+            }
+            (None, 0 | 1) => String::new(),
+            (None, made) if self.note.is_empty() => format!("attempt {made}"),
+            (None, made) => format!("attempt {made}: "),
+        };
+        let note = format!("{attempt}{}", self.note);
+        let note = match self.urgency() {
+            0 => paint.state(State::Retrying, note),
+            1 => note,
+            _ => paint.dim(note),
+        };
+        let id = pad_str(&self.id, width, Alignment::Left, None);
+        let time = clock(now.saturating_sub(self.since));
+        format!("  {} {id} {time:>6}  {note}", paint.sign(self.state)).trim_end().to_owned()
+    }
+}
+
+/// Tenths of a second, so that the width holds still.
+fn clock(time: Duration) -> String {
+    if time.as_secs() < 60 {
+        format!("{:.1}s", time.as_secs_f64())
+    } else {
+        Brief(time).to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use flow::{Graph, Retry, TaskError, secs};
+
+    use super::*;
+
+    /// The frame of a run with 300 waiting items, one that retries, and one task beside them.
+    async fn crowded_frame(rows: usize) -> Vec<String> {
+        let mut graph = Graph::<()>::new("roll");
+        graph
+            .task("node")
+            .retry(Retry::every(secs(5)))
+            .for_each(|_| Ok((0..300).map(|node| (node.to_string(), node)).collect()))
+            .run(|cx, node| async move {
+                if *node == 250 {
+                    return Err(TaskError::minor("disk \x1b[2Jfull"));
+                }
+                cx.waiting("not drained");
+                std::future::pending::<Result<(), _>>().await
+            });
+        graph.task("backup").label("Backing up").run(|_| std::future::pending::<Result<(), _>>());
+        let board = Arc::new(Mutex::new(Board::default()));
+        let fed = board.clone();
+        let observer = move |event: &Event<'_>| {
+            if event.at() < secs(12) {
+                fed.lock().unwrap().apply(event);
+            }
+        };
+        graph.build().unwrap().run(()).observe(observer).timeout(secs(12)).await.flushed().await;
+        board.lock().unwrap().frame(secs(12), rows, Paint(false))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_crowd_is_folded_around_what_needs_attention() {
+        insta::assert_snapshot!(crowded_frame(7).await.join("\n"), @r"
+        ⠋ roll ──────────────── 12.0s 0/302 ended, 1 running, 299 waiting, 1 retrying
+          ▸ backup    12.0s  Backing up
+          ◷ node/0    12.0s  waiting: not drained
+          ◷ node/1    12.0s  waiting: not drained
+          ◷ node/2    12.0s  waiting: not drained
+          ↻ node/250  12.0s  attempt 3 failed, next in 3.0s: disk \u{1b}[2Jfull
+          + 296 more in node: 296 waiting
+        ");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_frame_fits_the_smallest_screens() {
+        for rows in 1..4 {
+            assert_eq!(crowded_frame(rows).await.len(), rows);
+        }
+    }
+}

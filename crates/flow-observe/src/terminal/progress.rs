@@ -1,0 +1,115 @@
+//! The observer that feeds a terminal, and the thread that keeps its clock going.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use flow::{Event, EventKind, Observer, Snapshot};
+
+use super::board::Board;
+use super::lines::{self, Notes};
+use super::{Style, Terminal};
+use crate::lock;
+
+const REDRAW: Duration = Duration::from_millis(100);
+/// How often a log says what the run is still busy with.
+const HEARTBEAT: Duration = Duration::from_secs(30);
+const MOST_ROWS: usize = 16;
+
+pub(super) struct Progress {
+    view: View,
+    notes: Notes,
+    ticker: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+}
+
+#[derive(Clone)]
+struct View {
+    terminal: Terminal,
+    board: Arc<Mutex<Board>>,
+}
+
+impl Progress {
+    pub(super) fn new(terminal: Terminal) -> Self {
+        Self {
+            view: View { terminal, board: Arc::default() },
+            notes: Notes::default(),
+            ticker: None,
+        }
+    }
+
+    /// Without a thread there is no frame, and the lines that stay are still printed.
+    fn start_ticker(&mut self, period: Duration, tick: fn(&View)) {
+        let ((stop, stopped), view) = (mpsc::channel(), self.view.clone());
+        let thread = thread::Builder::new().name("flow-progress".into()).spawn(move || {
+            while stopped.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
+                tick(&view);
+            }
+        });
+        self.ticker = thread.ok().map(|thread| (stop, thread));
+    }
+}
+
+impl Observer for Progress {
+    fn on_event(&mut self, event: &Event<'_>) {
+        let Terminal { style, paint, .. } = self.view.terminal;
+        let line = match style {
+            Style::Quiet => return,
+            Style::Json => serde_json::to_string(event).ok(),
+            Style::Plain => self.notes.plain(event, paint),
+            Style::Auto => lines::lasting(event, paint),
+        };
+        if let Some(line) = line {
+            self.view.terminal.screen().add_line(line);
+        }
+        match (event.kind(), style) {
+            (_, Style::Json) => return,
+            (EventKind::RunStarted, Style::Auto) => self.start_ticker(REDRAW, View::redraw),
+            (EventKind::RunStarted, _) => self.start_ticker(HEARTBEAT, View::heartbeat),
+            _ => {}
+        }
+        lock(&self.view.board).apply(event);
+    }
+
+    fn caught_up(&mut self, _: &Snapshot) {
+        self.view.terminal.screen().flush();
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.ticker.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+        self.view.terminal.screen().remove_frame(self.view.key());
+    }
+}
+
+impl View {
+    fn key(&self) -> usize {
+        Arc::as_ptr(&self.board).addr()
+    }
+
+    fn redraw(&self) {
+        let (height, width) = console::Term::stderr().size();
+        let runs = self.terminal.screen().frames_with(self.key());
+        // A frame that scrolls off the top cannot be erased.
+        let rows = (usize::from(height).saturating_sub(2) / runs).clamp(1, MOST_ROWS);
+        let frame = {
+            let board = lock(&self.board);
+            board.frame(board.now(), rows, self.terminal.paint)
+        };
+        let width = usize::from(width).saturating_sub(1).max(1);
+        let frame = frame.iter().map(|line| console::truncate_str(line, width, "…").into_owned());
+        self.terminal.screen().show_frame(self.key(), frame.collect());
+    }
+
+    fn heartbeat(&self) {
+        let lines = {
+            let board = lock(&self.board);
+            board.heartbeat(board.now(), MOST_ROWS, self.terminal.paint)
+        };
+        self.terminal.print(lines.join("\n"));
+    }
+}

@@ -1,0 +1,67 @@
+//! Lines that stay, above a frame that is redrawn.
+
+use std::collections::BTreeMap;
+use std::fmt::{Display, Write as _};
+use std::io::Write;
+
+/// Beyond this many bytes, lines do not wait for the next redraw.
+const BACKLOG: usize = 64 * 1024;
+
+pub(super) struct Screen {
+    writer: Box<dyn Write + Send>,
+    pending: String,
+    /// The live lines of each run, none wider than the terminal.
+    frames: BTreeMap<usize, Vec<String>>,
+    /// How many lines above the cursor the next redraw replaces.
+    drawn: usize,
+}
+
+impl Screen {
+    pub(super) fn new(writer: Box<dyn Write + Send>) -> Self {
+        Self { writer, pending: String::new(), frames: BTreeMap::new(), drawn: 0 }
+    }
+
+    pub(super) fn add_line(&mut self, line: impl Display) {
+        let _ = writeln!(self.pending, "{line}");
+        if self.pending.len() > BACKLOG {
+            self.redraw();
+        }
+    }
+
+    /// Writes the added lines, unless a frame's next redraw will: a chatty command would flicker.
+    pub(super) fn flush(&mut self) {
+        if self.frames.is_empty() {
+            self.redraw();
+        }
+    }
+
+    /// How many runs have a frame, counting `run`.
+    pub(super) fn frames_with(&self, run: usize) -> usize {
+        self.frames.len() + usize::from(!self.frames.contains_key(&run))
+    }
+
+    pub(super) fn show_frame(&mut self, run: usize, frame: Vec<String>) {
+        self.frames.insert(run, frame);
+        self.redraw();
+    }
+
+    pub(super) fn remove_frame(&mut self, run: usize) {
+        self.frames.remove(&run);
+        self.redraw();
+    }
+
+    fn redraw(&mut self) {
+        let mut text = std::mem::take(&mut self.pending);
+        if self.drawn > 0 {
+            text.insert_str(0, &format!("\r\x1b[{}A\x1b[J", self.drawn));
+        }
+        self.drawn = 0;
+        for line in self.frames.values().flatten() {
+            text.extend([line, "\n"]);
+            self.drawn += 1;
+        }
+        if !text.is_empty() {
+            let _ = self.writer.write_all(text.as_bytes()).and_then(|()| self.writer.flush());
+        }
+    }
+}
