@@ -42,14 +42,15 @@ pub(crate) fn client(config: Config) -> exit::Result<Client> {
 }
 
 /// Fails with a remedy unless `api` can be listed, since a watch would only retry for ever.
-pub(crate) async fn probe<K>(api: Api<K>) -> exit::Result
+pub(crate) async fn probe<K>(api: Api<K>, selection: ListParams) -> exit::Result
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
 {
-    let one = ListParams::default().limit(1);
+    let one = selection.limit(1);
     let cause = match tokio::time::timeout(PROBE_TIMEOUT, api.list_metadata(&one)).await {
         Ok(Ok(_)) => return Ok(()),
         Ok(Err(kube::Error::Api(status))) => match status.code {
+            400 => return Err(exit::Error::usage(anyhow!("--selector: {}", status.message))),
             401 => anyhow!("the credentials were refused; renew the kubeconfig"),
             403 => anyhow!("{}; grant that right", status.message),
             404 => anyhow!("the cluster does not serve this kind; install its CRD"),

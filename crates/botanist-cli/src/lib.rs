@@ -3,6 +3,7 @@
 mod commands;
 mod connect;
 mod exit;
+mod garden;
 #[doc(hidden)]
 pub mod landscape;
 mod logging;

@@ -27,3 +27,4 @@ pub use crate::input::{Diagnostic, Diagnostics, Input, Manifests};
 pub use crate::operation::{Notes, Operation, REFUSED, ShootAccess};
 pub use crate::options::{ApiServerUrl, InvalidOption, Mode, Options};
 pub use crate::render::{Preview, preview};
+pub use crate::tasks::teardown::{Teardown, teardown_flow};

@@ -124,7 +124,7 @@ fn documents(text: &str) -> Result<Vec<Value>, String> {
         return Ok(documents);
     }
     // Kubernetes reads `0644` as octal, as YAML 1.1 does.
-    let options = serde_saphyr::options! { legacy_octal_numbers: true };
+    let options = serde_saphyr::options! { legacy_octal_numbers: true, emit_comments: false };
     serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
         match error.location() {
             Some(at) => format!("invalid YAML at line {}, column {}", at.line(), at.column()),

@@ -58,11 +58,11 @@ impl Seed {
         K: Clone + std::fmt::Debug + serde::de::DeserializeOwned,
     {
         let client = connect::client(connect::seed(self.seed_kubeconfig.as_deref()).await?)?;
-        connect::probe::<K>(match &self.namespace {
+        let api = match &self.namespace {
             Some(namespace) => Api::namespaced(client.clone(), namespace),
             None => Api::all(client.clone()),
-        })
-        .await?;
+        };
+        connect::probe::<K>(api, <_>::default()).await?;
         let namespace = self.namespace.as_deref().unwrap_or("(all)");
         tracing::info!(namespace, "serving {}", K::plural(&()));
         Ok(client)

@@ -1,8 +1,10 @@
 //! The subcommands, one module each.
 
+mod controller;
 mod counterparts;
 mod graph;
 mod input;
+mod manifests;
 mod reconcile;
 mod render;
 mod sandbox;
@@ -17,6 +19,10 @@ pub(crate) enum Command {
     Render(render::Args),
     /// Draw a flow, without a cluster
     Graph(graph::Args),
+    /// Reconcile the Shoot objects in a seed, until signalled
+    Controller(controller::Args),
+    /// Print the Deployment and the RBAC that run the controller
+    Manifests(manifests::Args),
     /// Run a seed and a shoot API server on loopback, with simulated machines, until signalled
     Sandbox(sandbox::Args),
     /// Apply a seed's ManagedResources to a shoot, and keep its access tokens fresh
@@ -31,6 +37,8 @@ impl Command {
             Self::Reconcile(args) => reconcile::run(args).await,
             Self::Render(args) => render::run(&args),
             Self::Graph(args) => graph::run(&args),
+            Self::Controller(args) => controller::run(args).await,
+            Self::Manifests(args) => manifests::run(&args),
             Self::Sandbox(args) => sandbox::run(args).await,
             Self::ResourceManager(args) => counterparts::resource_manager(args).await,
             Self::OsGardenlinux(args) => counterparts::os_gardenlinux(args).await,
@@ -39,7 +47,13 @@ impl Command {
 
     /// Whether it runs until it is signalled.
     pub(crate) fn is_service(&self) -> bool {
-        matches!(self, Self::Sandbox(_) | Self::ResourceManager(_) | Self::OsGardenlinux(_))
+        matches!(
+            self,
+            Self::Controller(_)
+                | Self::Sandbox(_)
+                | Self::ResourceManager(_)
+                | Self::OsGardenlinux(_)
+        )
     }
 }
 

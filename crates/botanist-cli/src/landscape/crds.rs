@@ -39,7 +39,8 @@ fn read_file(path: &Path) -> Result<Vec<CustomResourceDefinition>> {
     ensure!(size <= MAX_FILE_BYTES, "it is larger than {} MiB", MAX_FILE_BYTES >> 20);
     // A schema nests two levels for each level of the object that it describes.
     let budget = serde_saphyr::budget! { max_depth: 128 };
-    let options = serde_saphyr::options! { budget: budget, strict_booleans: true };
+    let options =
+        serde_saphyr::options! { budget: budget, strict_booleans: true, emit_comments: false };
     let documents: Vec<Option<CustomResourceDefinition>> =
         serde_saphyr::from_str_multiple_with_options(&fs::read_to_string(path)?, options)?;
     let crds: Vec<_> = documents.into_iter().flatten().collect();

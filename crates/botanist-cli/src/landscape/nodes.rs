@@ -49,8 +49,13 @@ pub(super) async fn run(admin: Client, config: Config) {
 }
 
 fn retry(node: Arc<NodeMeta>, error: &Error, _: Arc<Nodes>) -> Action {
-    tracing::debug!(node = node.name_any(), %error, "a simulated node cannot fetch its script yet");
-    Action::requeue(RETRY_PERIOD)
+    // A node may well be there before its token and its rights are.
+    if matches!(error, Error::Request(kube::Error::Api(s)) if matches!(s.code, 401 | 403 | 404)) {
+        tracing::debug!(node = node.name_any(), %error, "a simulated node must try again");
+        return Action::requeue(RETRY_PERIOD);
+    }
+    tracing::warn!(node = node.name_any(), %error, "a simulated node cannot fetch its script");
+    Action::requeue(5 * RETRY_PERIOD)
 }
 
 fn secret_of(node: &NodeMeta) -> Option<&str> {

@@ -65,7 +65,7 @@ pub(crate) async fn delete_configs(
             |old: &ScriptRef| pool.is_some_and(|p| p == old.pool()) && name.starts_with(&old.key);
         !wanted.contains(&name) && !executor.retired.iter().any(serves)
     });
-    in_parallel(stale.iter().map(|config| extension::destroy(&op, config)).collect())
+    in_parallel(stale.iter().map(|config| extension::destroy(&api, &op.watches, config)).collect())
         .await
         .map(drop)
 }

@@ -36,7 +36,6 @@ pub(crate) async fn connect(op: Cx<Operation>, desired: Arc<Desired>) -> Result<
 }
 
 /// A client from the seed namespace's secrets alone, if they have a kubeconfig.
-#[allow(dead_code)]
 pub(super) async fn stored_client(secrets: &Api<Secret>, internal: bool) -> Result<Option<Client>> {
     let name = kubeconfig_name(internal);
     let secrets = SeedSecrets::list(secrets, &[name, CA_BUNDLE]).await?;

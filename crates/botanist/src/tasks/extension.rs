@@ -118,10 +118,11 @@ impl Request {
 
 /// Confirms the deletion of an object of ours, deletes it, and waits until it is gone.
 pub(super) async fn destroy<K: Extension + Object>(
-    op: &Operation,
+    api: &Api<K>,
+    watches: &flow_kube::Watches,
     listed: &PartialObjectMeta<K>,
 ) -> Result {
-    let (api, name) = (&op.api::<K>(), listed.name_any());
+    let name = listed.name_any();
     if listed.meta().deletion_timestamp.is_none() {
         let annotations =
             json!({CONFIRM_DELETION_ANNOTATION: "true", TIMESTAMP_ANNOTATION: Timestamp::now()});
@@ -135,7 +136,7 @@ pub(super) async fn destroy<K: Extension + Object>(
         let cause = error.map(|error| format!(": {}", error.description)).unwrap_or_default();
         format!("held by {}{cause}", live.finalizers().join(", "))
     };
-    op.watches.deleted_with(api, &name, why).await
+    watches.deleted_with(api, &name, why).await
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ mod extension;
 pub(crate) mod inspect;
 pub(crate) mod nodes;
 mod objects;
+pub(crate) mod teardown;
 pub(crate) mod tokens;
 pub(crate) mod worker;
 

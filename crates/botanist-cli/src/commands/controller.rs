@@ -1,0 +1,151 @@
+//! `botanist controller`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use clap::Args as _;
+use flow_kube::{Controller, Endpoints, Lease, Limits};
+use gardener_api::extensions::OPERATION_ANNOTATION;
+use kube::Api;
+use kube::api::ListParams;
+
+use super::input::NodeOptions;
+use super::period;
+use crate::garden::{CloudProfile, Garden, Shoot};
+use crate::signals::Signals;
+use crate::{connect, exit};
+
+const NAME: &str = "botanist";
+const FINALIZER: &str = "botanist.espalier.dev/teardown";
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// The labels of the Shoots to handle; each selector is a shard with its own leader
+    #[arg(short = 'l', long, value_parser = selector)]
+    selector: String,
+    /// The seed, which also holds the Shoots; in a pod, the default is the pod's own credentials
+    #[arg(long, value_name = "FILE")]
+    seed_kubeconfig: Option<PathBuf>,
+    /// Also handle Shoots that name a seed, and take over objects that botanist did not make
+    #[arg(long)]
+    adopt: bool,
+    /// Where to serve /healthz, /readyz, /metrics and the page of running flows
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
+    listen: SocketAddr,
+    /// Where the leader's lease is [default: the pod's or the kubeconfig's namespace]
+    #[arg(long, value_name = "NAMESPACE", value_parser = super::namespace)]
+    lease_namespace: Option<String>,
+    #[command(flatten)]
+    pace: Pace,
+    #[command(flatten)]
+    nodes: NodeOptions,
+    /// Give nodes a shared bootstrap token, renewed daily
+    #[arg(long)]
+    bootstrap_token: bool,
+    /// How long nodes may take to report [default: the Shoot's maximum delay and a minute]
+    #[arg(long, value_name = "DURATION", value_parser = period)]
+    node_timeout: Option<Duration>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Pace")]
+struct Pace {
+    /// How many shoots to work on at once
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..))]
+    concurrency: u16,
+    /// How often to reconcile a Shoot that has not changed
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = period)]
+    resync: Duration,
+    /// The longest pause before a failed run is repeated; the first is 1s, and each doubles
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = period)]
+    max_backoff: Duration,
+    /// The longest that one run may take [default: its tasks' own timeouts]
+    #[arg(long, value_name = "DURATION", value_parser = period)]
+    timeout: Option<Duration>,
+    /// How long a leader's lease lasts unrenewed, from 1s to 1h
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = period)]
+    lease_duration: Duration,
+    /// Requests per second to the seed, in bursts of twice as many; 0 lifts the limit
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    qps: u16,
+    /// How long the seed may take to answer a request
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = period)]
+    request_timeout: Duration,
+}
+
+/// An empty selector, as from an unset variable, would claim every Shoot.
+pub(super) fn selector(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        "" => Err("it must name a label, as in espalier.dev/shard=a"),
+        selector => Ok(selector.to_owned()),
+    }
+}
+
+/// Checks a command line that starts with the subcommand's name.
+pub(super) fn check_arguments(arguments: &[String]) -> exit::Result {
+    let command =
+        crate::logging::Options::augment_args(Args::augment_args(clap::Command::new(NAME)));
+    command.try_get_matches_from(arguments).map(drop).map_err(|error| {
+        let message = error.to_string();
+        let cause = message.lines().next().unwrap_or_default().trim_start_matches("error: ");
+        exit::Error::usage(anyhow!("the controller would refuse its arguments: {cause}"))
+    })
+}
+
+pub(crate) async fn run(args: Args) -> exit::Result {
+    let signals = Signals::listen()?;
+    let controller = signals.interrupt(build(args)).await?;
+    let work = controller.run(signals.cancel.clone().cancelled_owned());
+    let outcome = signals.abort.run_until_cancelled(work).await;
+    signals.check()?;
+    outcome.transpose().map(drop).map_err(exit::Error::failed)
+}
+
+async fn build(args: Args) -> exit::Result<Controller<Shoot>> {
+    let Args { pace, adopt, .. } = &args;
+    let mut options = args.nodes.resolve()?;
+    if options.api_server_url.is_some() {
+        let cause = anyhow!("--api-server-url would send every shoot's nodes to the same server");
+        return Err(exit::Error::usage(cause));
+    }
+    options.adopt = *adopt;
+    options.bootstrap_token = args.bootstrap_token;
+    options.node_timeout = args.node_timeout;
+    let limits = Limits::new().rate(pace.qps.into(), 2 * u32::from(pace.qps));
+    let config = connect::seed(args.seed_kubeconfig.as_deref()).await?;
+    let seed = limits.timeout(pace.request_timeout).client(config);
+    let seed = seed.context("the kubeconfig cannot be used").map_err(exit::Error::usage)?;
+    let selected = ListParams::default().labels(&args.selector);
+    connect::probe(Api::<Shoot>::all(seed.clone()), selected).await?;
+    let endpoints =
+        Endpoints::bind(args.listen).await.context("--listen").map_err(exit::Error::usage)?;
+    tracing::info!(selector = args.selector, "serving http://{}", endpoints.address());
+
+    let lease_namespace = args.lease_namespace.as_deref().unwrap_or(seed.default_namespace());
+    let lease = Lease::new(seed.clone(), lease_namespace, NAME).duration(pace.lease_duration);
+    let garden = Arc::new(Garden::new(seed.clone(), options, args.seed_kubeconfig.is_none()));
+    let reconcile = botanist::reconcile_flow().map_err(exit::Error::failed)?;
+    let teardown = botanist::teardown_flow().map_err(exit::Error::failed)?;
+    let (for_teardown, adopt) = (garden.clone(), *adopt);
+    let operation = move |shoot| garden.clone().operation(shoot);
+    let controller = Controller::new(NAME, Api::all(seed.clone()), reconcile, operation)
+        .teardown(FINALIZER, teardown, move |shoot| {
+            std::future::ready(Ok(for_teardown.teardown(&shoot)))
+        })
+        .selector(&args.selector)
+        .only_if(move |shoot: &Shoot| adopt || !shoot.names_a_seed())
+        .references(Api::<CloudProfile>::all(seed), Shoot::profile)
+        .retry_annotation(OPERATION_ANNOTATION)
+        .concurrency(pace.concurrency)
+        .resync(pace.resync)
+        .backoff(Duration::from_secs(1).min(pace.max_backoff), pace.max_backoff)
+        .lease(lease)
+        .endpoints(endpoints);
+    Ok(match pace.timeout {
+        Some(timeout) => controller.timeout(timeout),
+        None => controller,
+    })
+}
