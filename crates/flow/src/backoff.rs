@@ -6,24 +6,16 @@ use ::backoff::backoff::Backoff;
 use crate::{Retry, TaskError};
 
 impl Retry {
-    /// Takes its pauses from a fresh clone of a `backoff` policy for each task and run.
+    /// Takes its pauses from a `backoff` policy, made afresh for each task and run.
     ///
     /// For an [`ExponentialBackoff`], prefer `Retry::from`, which keeps its time limit on Tokio's clock.
-    pub fn from_backoff(policy: impl Backoff + Clone + Send + Sync + 'static) -> Self {
-        Self::with_delays(Fresh(policy))
-    }
-}
-
-#[derive(Clone)]
-struct Fresh<B>(B);
-
-impl<B: Backoff + Send + 'static> IntoIterator for Fresh<B> {
-    type Item = std::time::Duration;
-    type IntoIter = Box<dyn Iterator<Item = Self::Item> + Send>;
-
-    fn into_iter(mut self) -> Self::IntoIter {
-        self.0.reset();
-        Box::new(std::iter::from_fn(move || self.0.next_backoff()))
+    pub fn from_backoff<B: Backoff + Send + 'static>(
+        make: impl Fn() -> B + Send + Sync + 'static,
+    ) -> Self {
+        Self::with_delays(move || {
+            let mut policy = make();
+            std::iter::from_fn(move || policy.next_backoff())
+        })
     }
 }
 

@@ -64,13 +64,13 @@ impl Retry {
         Self::every(Duration::ZERO).attempts(1)
     }
 
-    /// The given pauses, from the start for each task and run. The retries end when they do.
-    pub fn with_delays<D>(delays: D) -> Self
+    /// The pauses that `make` lists, afresh for each task and run. The retries end when they do.
+    pub fn with_delays<D>(make: impl Fn() -> D + Send + Sync + 'static) -> Self
     where
-        D: IntoIterator<Item = Duration, IntoIter: Send + 'static> + Clone + Send + Sync + 'static,
+        D: IntoIterator<Item = Duration, IntoIter: Send + 'static>,
     {
         Self {
-            custom: Some(Arc::new(move || Box::new(delays.clone().into_iter()))),
+            custom: Some(Arc::new(move || Box::new(make().into_iter()))),
             ..Self::every(Duration::ZERO)
         }
     }

@@ -1,0 +1,5 @@
+fn main() {
+    let mut graph = flow::Graph::<()>::new("wrong");
+    let count = graph.task("count").run(|_| async { Ok(3_u32) });
+    graph.task("double").input(count.optional()).run(|_, count| async move { Ok(*count * 2) });
+}

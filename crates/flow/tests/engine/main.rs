@@ -1,0 +1,18 @@
+//! The engine, through its public API and on a paused clock.
+#![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests fail by panicking")]
+
+mod building;
+mod cancelling;
+mod drawing;
+mod events;
+mod harness;
+mod journal;
+mod limits;
+mod model;
+mod nesting;
+mod reports;
+mod retrying;
+mod reversing;
+mod scheduling;
+mod spans;
+mod support;

@@ -1,0 +1,98 @@
+use flow::{Graph, Report, Retry, TaskError, secs};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const FORMAT_1: &str = include_str!("../samples/report-1.json");
+
+async fn sample() -> Report {
+    let mut graph = Graph::<()>::new("sample");
+    let base = graph.task("base").label("Laying the base").run(|_| work(1));
+    graph.task("side").after(base).run(|_| work(2));
+    graph.task("off").skip_if("switched off", |_| true).run(ok);
+    let pools = graph.task("pools").after(base).retry(Retry::every(secs(3)).attempts(2));
+    let pools = pools.for_each(|_| Ok(vec![("good", true), ("bad", false)])).run(
+        |cx, is_good| async move {
+            cx.waiting("a node");
+            work(1).await.and(if *is_good {
+                Ok(())
+            } else {
+                Err(TaskError::minor("refused").with_code("ERR_BUSY"))
+            })
+        },
+    );
+    let blocked = graph.task("blocked").after(pools).run(ok);
+    graph.task("tidy").after(blocked).always().run(|_| work(1));
+    graph.build().unwrap().run(()).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_critical_path_and_slack_lead_through_fan_outs() {
+    let report = sample().await;
+    assert_eq!(
+        report.critical_path().iter().map(|task| task.id()).collect::<Vec<_>>(),
+        ["base", "pools/bad", "tidy"]
+    );
+    let slack = ["base", "side", "off", "pools", "pools/good", "pools/bad"]
+        .map(|id| report.task(id).unwrap().slack().unwrap());
+    assert_eq!(slack, [0, 4, 7, 0, 4, 0].map(secs));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_report_is_written_in_format_1_and_read_back_whole() {
+    let expected: Value = serde_json::from_str(FORMAT_1).unwrap();
+    assert_eq!(serde_json::to_value(sample().await).unwrap(), expected);
+    assert_eq!(
+        serde_json::to_value(serde_json::from_str::<Report>(FORMAT_1).unwrap()).unwrap(),
+        expected
+    );
+}
+
+#[test]
+fn a_report_with_only_the_fixed_fields_opens() {
+    let report: Report = serde_json::from_value(json!({
+        "format": 1, "flow": "reconcile", "outcome": "failed", "duration_ms": 412.5, "critical_path": ["deploy"], "later": 1,
+        "tasks": [{"id": "deploy", "label": "Deploying", "needs": [], "state": "failed", "attempts": 3, "started_ms": 0.1,
+                   "finished_ms": 412.3, "error": {"severity": "severe", "message": "no", "codes": []}, "reason": null}],
+    }))
+    .unwrap();
+    assert_eq!(
+        report.result().unwrap_err().to_string(),
+        "flow \"reconcile\" failed: task \"deploy\": no"
+    );
+    assert_eq!(report.task("deploy").unwrap().time_spent().working.as_millis(), 412);
+}
+
+#[test]
+fn a_report_that_makes_no_sense_is_refused_with_the_cause() {
+    let cases = [
+        ("/format", json!(2), "has format 2"),
+        ("/outcome", json!(null), "had not ended"),
+        ("/duration_ms", json!(-1), "no possible time"),
+        ("/critical_path/0", json!("ghost"), "names \"ghost\""),
+        ("/tasks/1/id", json!("base"), "two tasks"),
+        ("/tasks/0/needs", json!(["side"]), "waits for itself"),
+        ("/tasks/0/state", json!("running"), "though the run has ended"),
+    ];
+    for (pointer, value, expected) in cases {
+        let mut report: Value = serde_json::from_str(FORMAT_1).unwrap();
+        *report.pointer_mut(pointer).unwrap() = value;
+        let error = serde_json::from_value::<Report>(report).unwrap_err().to_string();
+        assert!(error.contains(expected), "{pointer}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn a_runs_error_has_every_root_cause_and_the_worst_severity() {
+    let mut graph = Graph::<()>::new("many");
+    graph.task("minor").run(|_| async { Err::<(), _>(TaskError::minor("busy").with_code("A")) });
+    graph
+        .task("severe")
+        .run(|_| async { Err::<(), _>(TaskError::severe("denied").with_code("B")) });
+    let error = graph.build().unwrap().run(()).await.result().unwrap_err();
+    assert_eq!(
+        error.message(),
+        "flow \"many\" failed: task \"minor\": busy; task \"severe\": denied"
+    );
+    assert!(error.is_severe() && error.codes() == ["A", "B"]);
+}
