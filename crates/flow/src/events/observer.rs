@@ -9,6 +9,7 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use super::{Change, Event, Record};
+use crate::plan::Outline;
 use crate::{Snapshot, lock};
 
 /// Receives the events of a run, in order. A closure over `&Event` is one.
@@ -72,7 +73,10 @@ struct Backlog {
 
 struct Reader {
     observer: Box<dyn Observer>,
-    snapshot: Snapshot,
+    flow: Arc<str>,
+    outline: Arc<Outline>,
+    /// Made at the first read, so that the run does not pay for it.
+    snapshot: Option<Snapshot>,
     /// Declared last, so that a flush ends after the observer's own drop.
     _alive: watch::Sender<()>,
 }
@@ -80,13 +84,15 @@ struct Reader {
 impl Mailbox {
     pub(crate) fn for_each(
         observers: Vec<Box<dyn Observer>>,
-        outline: &Snapshot,
+        run: &Snapshot,
     ) -> (Vec<Self>, Flush) {
         let (alive, flush) = watch::channel(());
         let mailboxes = observers.into_iter().map(|observer| {
             let reader = Some(Box::new(Reader {
                 observer,
-                snapshot: outline.clone(),
+                flow: run.name(),
+                outline: run.outline(),
+                snapshot: None,
                 _alive: alive.clone(),
             }));
             let backlog = Backlog { records: Vec::new(), merge_at: SLACK, reader, broken: false };
@@ -162,15 +168,18 @@ impl Reader {
                 }
                 mem::swap(&mut backlog.records, &mut batch);
             }
+            let snapshot = self
+                .snapshot
+                .get_or_insert_with(|| Snapshot::new(self.flow.clone(), self.outline.clone()));
             for record in &batch {
                 if let Change::Final(report) = &record.change {
                     return self.observer.on_event(&Event::new(record, report));
                 }
-                self.snapshot.apply(record);
-                self.observer.on_event(&Event::new(record, &self.snapshot));
+                snapshot.apply(record);
+                self.observer.on_event(&Event::new(record, snapshot));
             }
             batch.clear();
-            self.observer.caught_up(&self.snapshot);
+            self.observer.caught_up(snapshot);
         }
     }
 }

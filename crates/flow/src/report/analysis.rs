@@ -1,5 +1,6 @@
 //! What follows from a run's times and edges: the critical path, slack and the edges worth drawing.
 
+use super::entry::NOT_YET;
 use crate::plan::{Index, Moment, Precedence};
 use crate::time::Nanos;
 use crate::{Snapshot, TaskKind, TaskReport};
@@ -14,14 +15,14 @@ impl Snapshot {
             return path.iter().map(|&task| self.view(task)).collect();
         }
         let mut path = Vec::new();
-        let mut next = last_to_end(self.all());
+        let mut next = self.last_ended.map(|task| self.view(task));
         while let Some(mut task) = next {
-            while let Some(child) =
-                last_to_end(task.children()).filter(|_| task.kind() != TaskKind::Task)
+            while task.kind() != TaskKind::Task
+                && let Some(child) = last_to_end(task.children())
             {
                 task = child;
             }
-            if task.started().is_some() {
+            if task.entry().started != NOT_YET {
                 path.push(task);
             }
             next = last_awaited(task);

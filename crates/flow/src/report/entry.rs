@@ -110,7 +110,7 @@ impl Entry {
         detail: None,
     };
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn apply(&mut self, at: Nanos, change: &Change) {
         match (change, &self.detail) {
             (&Change::Started { ready, attempts }, None) => {

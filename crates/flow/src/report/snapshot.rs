@@ -23,6 +23,7 @@ pub struct Snapshot {
     pub(super) entries: Vec<Entry>,
     pub(super) now: Nanos,
     pub(super) ended: u32,
+    pub(super) last_ended: Option<Index>,
     pub(super) has_started: bool,
     pub(super) stopping: Option<Arc<str>>,
     pub(super) outcome: Option<Outcome>,
@@ -42,10 +43,11 @@ impl Snapshot {
     pub(crate) fn new(flow: Arc<str>, outline: Arc<Outline>) -> Self {
         Self {
             flow,
-            entries: vec![Entry::PENDING; outline.len()],
+            entries: outline.tasks().map(|_| Entry::PENDING).collect(),
             parts: vec![Part { outline, first: 0, fan_out: None }],
             now: 0,
             ended: 0,
+            last_ended: None,
             has_started: false,
             stopping: None,
             outcome: None,
@@ -163,11 +165,16 @@ impl Snapshot {
         self.flow.clone()
     }
 
+    /// The flow's own tasks, without the items of fan-outs.
+    pub(crate) fn outline(&self) -> Arc<Outline> {
+        self.parts[0].outline.clone()
+    }
+
     pub(crate) fn advance(&mut self, now: Nanos) {
         self.now = self.now.max(now);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn apply(&mut self, record: &Record) {
         self.now = record.at;
         match &record.change {
@@ -181,7 +188,7 @@ impl Snapshot {
                 entry.apply(record.at, change);
                 if let Change::Ended(..) = change {
                     entry.end_order = self.ended;
-                    self.ended += 1;
+                    (self.ended, self.last_ended) = (self.ended + 1, Some(record.task));
                 }
             }
         }
@@ -190,7 +197,7 @@ impl Snapshot {
     fn add_items(&mut self, fan_out: Index, outline: Arc<Outline>) {
         self.entries[fan_out as usize].detail_mut().items = Some(self.parts.len());
         let first = self.entries.len();
-        self.entries.resize(first + outline.len(), Entry::PENDING);
+        self.entries.resize_with(first + outline.len(), || Entry::PENDING);
         self.parts.push(Part { outline, first: first as Index, fan_out: Some(fan_out) });
     }
 }

@@ -9,7 +9,7 @@ use tracing::Span;
 
 use super::admission::Ticket;
 use super::driver::{Driver, NO_SLOT, Progress, Timer};
-use super::link::News;
+use super::link::{Bell, News};
 use super::schedule::{Ending, Halt};
 use super::turns::End;
 use super::work::Work;
@@ -31,6 +31,8 @@ pub(super) struct Active {
     pub(super) work: Option<Work>,
     /// Kept after the attempt, for the next one to reuse.
     pub(super) link: Option<Arc<Link>>,
+    bell: Arc<Bell>,
+    waker: Waker,
     pub(super) tries: Tries,
     /// When the task is out of time, and after how long.
     pub(super) deadline: Nanos,
@@ -67,7 +69,7 @@ impl Driver {
             return self.slot_of[task as usize] as usize;
         }
         let slot = self.free_slots.pop().unwrap_or_else(|| {
-            self.slots.push(Active::vacant());
+            self.slots.push(Active::vacant(Bell::new(self.inbox.clone(), self.slots.len())));
             self.slots.len() - 1
         });
         let span = self.new_span(task);
@@ -97,7 +99,7 @@ impl Driver {
         active.stage_ends =
             options.attempt_timeout.map_or(NEVER, |timeout| self.now + nanos(timeout));
         let link =
-            Link::renew(active.link.take(), &self.inbox, slot, self.tasks.outline(task), attempt);
+            Link::renew(active.link.take(), &active.waker, self.tasks.outline(task), attempt);
         let started = Change::Started { ready: ticket.ready, attempts: 1 };
         self.record(task, if attempt == 1 { started } else { Change::AttemptStarted(attempt) });
 
@@ -165,16 +167,13 @@ impl Driver {
 
     #[inline]
     pub(super) fn poll_attempt(&mut self, slot: usize) -> Progress {
-        let Active { work: Some(work), link, span, .. } = &mut self.slots[slot] else {
+        let Active { work: Some(work), link, span, bell, waker, .. } = &mut self.slots[slot] else {
             return Progress::Made;
         };
-        let Some(waker) = link.as_ref().inspect(|link| link.rearm()).cloned().map(Waker::from)
-        else {
-            return Progress::Made;
-        };
-        let poll = span
-            .in_scope(|| Link::as_current(link, || work.poll(&mut Context::from_waker(&waker))));
-        drop(waker);
+        bell.rearm();
+        let inside = span.enter();
+        let poll = Link::as_current(link, || work.poll(&mut Context::from_waker(waker)));
+        drop(inside);
         let news = link.as_ref().and_then(|link| link.take_news());
         self.read_clock();
         if let Some(news) = news {
@@ -235,7 +234,8 @@ impl Driver {
     pub(super) fn conclude(&mut self, slot: usize, result: Option<Result<Value, TaskError>>) {
         let active = &mut self.slots[slot];
         if let Some(work) = active.work.take() {
-            active.span.in_scope(|| work.discard());
+            let _inside = active.span.enter();
+            work.discard();
         }
         // Whoever still holds the attempt's `Cx` learns that it is over.
         if let Some(link) = active.link.take_if(|link| Arc::strong_count(link) > 1) {
@@ -338,8 +338,10 @@ impl Driver {
 }
 
 impl Active {
-    fn vacant() -> Self {
+    fn vacant(bell: Arc<Bell>) -> Self {
         Self {
+            waker: Waker::from(bell.clone()),
+            bell,
             task: 0,
             stage: Stage::Queued,
             work: None,

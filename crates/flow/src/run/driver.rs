@@ -217,7 +217,7 @@ impl Driver {
         self.now = self.clock.now();
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn record(&mut self, task: Index, change: Change) {
         self.recorder.record(self.now, task, change);
     }

@@ -55,14 +55,45 @@ fn take_flag(flag: &AtomicBool) -> bool {
     flag.load(Ordering::Acquire) && flag.swap(false, Ordering::AcqRel)
 }
 
-/// One attempt's waker, cancel token and voice.
-pub(crate) struct Link {
+/// The waker of one slot. It outlives the slot's tasks: a late wake only costs a needless poll.
+pub(super) struct Bell {
     inbox: Arc<Inbox>,
     slot: usize,
+    has_rung: AtomicBool,
+}
+
+impl Bell {
+    pub(super) fn new(inbox: Arc<Inbox>, slot: usize) -> Arc<Self> {
+        Arc::new(Self { inbox, slot, has_rung: AtomicBool::new(false) })
+    }
+
+    /// Call before each poll, so that the next wake counts.
+    #[inline]
+    pub(super) fn rearm(&self) {
+        take_flag(&self.has_rung);
+    }
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if !self.has_rung.swap(true, Ordering::AcqRel) {
+            lock(&self.inbox.woken).push(self.slot);
+            self.inbox.has_woken.store(true, Ordering::Release);
+            self.inbox.run.wake();
+        }
+    }
+}
+
+/// One attempt's cancel token and voice.
+pub(crate) struct Link {
+    waker: Waker,
     outline: Arc<Outline>,
     task: Index,
     attempt: u32,
-    is_woken: AtomicBool,
     is_stopped: AtomicBool,
     is_recording: AtomicBool,
     has_news: AtomicBool,
@@ -88,8 +119,7 @@ impl Link {
     #[inline]
     pub(super) fn renew(
         mut spare: Option<Arc<Self>>,
-        inbox: &Arc<Inbox>,
-        slot: usize,
+        waker: &Waker,
         (outline, task): (&Arc<Outline>, Index),
         attempt: u32,
     ) -> Arc<Self> {
@@ -99,21 +129,17 @@ impl Link {
                     link.outline = outline.clone();
                 }
                 (link.task, link.attempt) = (task, attempt);
-                for flag in [&mut link.is_woken, &mut link.is_stopped, &mut link.is_recording] {
-                    *flag.get_mut() = false;
-                }
+                (*link.is_stopped.get_mut(), *link.is_recording.get_mut()) = (false, false);
                 link.take_news();
             }
             None => spare = None,
         }
         spare.unwrap_or_else(|| {
             Arc::new(Self {
-                inbox: inbox.clone(),
-                slot,
+                waker: waker.clone(),
                 outline: outline.clone(),
                 task,
                 attempt,
-                is_woken: AtomicBool::new(false),
                 is_stopped: AtomicBool::new(false),
                 is_recording: AtomicBool::new(false),
                 has_news: AtomicBool::new(false),
@@ -158,12 +184,12 @@ impl Link {
         self.attempt
     }
 
-    pub(crate) fn set_waiting(self: &Arc<Self>, reason: Option<Arc<str>>) {
+    pub(crate) fn set_waiting(&self, reason: Option<Arc<str>>) {
         self.tell(|news| {
             news.working = reason.is_none();
             news.waiting = reason.or(news.waiting.take());
         });
-        self.wake_by_ref();
+        self.waker.wake_by_ref();
     }
 
     pub(crate) fn set_receipt(&self, receipt: Receipt) {
@@ -203,26 +229,6 @@ impl Link {
         let stop = self.stop.notified();
         if !self.is_stopped() {
             stop.await;
-        }
-    }
-
-    /// Call before each poll, so that the next wake counts.
-    #[inline]
-    pub(super) fn rearm(&self) {
-        take_flag(&self.is_woken);
-    }
-}
-
-impl Wake for Link {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        if !self.is_woken.swap(true, Ordering::AcqRel) {
-            lock(&self.inbox.woken).push(self.slot);
-            self.inbox.has_woken.store(true, Ordering::Release);
-            self.inbox.run.wake();
         }
     }
 }

@@ -32,7 +32,8 @@ impl Recorder {
         Self { snapshot, recorded: 0, is_watched, unpublished, audience, flush }
     }
 
-    #[inline]
+    /// Inlined, so that the kind of change is known where it is applied.
+    #[inline(always)]
     pub(super) fn record(&mut self, at: Nanos, task: Index, change: Change) {
         let record = Record { number: self.recorded, at, task, change };
         self.recorded += 1;
@@ -43,7 +44,10 @@ impl Recorder {
     }
 
     pub(super) fn publish(&mut self, clock: Clock) {
+        let published = self.unpublished.len();
         self.audience.publish(clock, &mut self.unpublished);
+        // A mailbox may have kept the buffer, and growing a new one step by step is slow.
+        self.unpublished.reserve(published);
     }
 
     /// Call only while the loop pauses, when everything is published.
