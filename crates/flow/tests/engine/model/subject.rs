@@ -149,7 +149,7 @@ pub(super) async fn run(case: &Case) -> (Snapshot, Trace) {
     let limits = case.limits.map(|slots| Limit::new("limit", slots));
     let flow = build(&case.tasks, &limits);
     let recorder = Recorder(Arc::default(), Instant::now());
-    let mut run = if case.seed % 2 == 0 {
+    let mut run = if case.seed.is_multiple_of(2) {
         flow.run(recorder.clone())
     } else {
         Harness::new(&flow).shuffle(case.seed).run(recorder.clone())
