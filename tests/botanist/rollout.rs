@@ -153,14 +153,16 @@ fn many_pools(count: usize, ca_bytes: usize) -> Vec<Value> {
     (0..count).map(pool).collect()
 }
 
+/// By default, just more than one shared secret could hold. `ESPALIER_POOLS=100` takes a minute.
 #[tokio::test]
-async fn a_hundred_pools_of_fifty_kilobytes_fit() {
+async fn many_pools_of_fifty_kilobytes_fit() {
+    let count = std::env::var("ESPALIER_POOLS").map_or(25, |count| count.parse().unwrap());
     let mut scene = Scene::new().await;
     // A config holds its pool's CA bundle twice.
-    *scene.files.pools() = many_pools(100, 12_000);
+    *scene.files.pools() = many_pools(count, 12_000);
     scene.run(&[]).await.succeeded();
-    assert_eq!(scene.worker().await.spec.pools.len(), 100);
-    assert!(json!(scene.config_of("pool-99").await.spec).to_string().len() > 50_000);
+    assert_eq!(scene.worker().await.spec.pools.len(), count);
+    assert!(json!(scene.config_of("pool-0").await.spec).to_string().len() > 50_000);
 }
 
 #[tokio::test]

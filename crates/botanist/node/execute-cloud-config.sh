@@ -193,7 +193,7 @@ apply_configuration() {
   systemctl daemon-reload
   for unit in "${UNITS[@]}"; do
     if [[ $unit != docker.service && $unit != var-lib.mount && $unit != "$DOWNLOADER_UNIT" ]]; then
-      systemctl enable -- "$unit"
+      systemctl enable --quiet -- "$unit"
       systemctl restart --no-block -- "$unit"
     fi
   done

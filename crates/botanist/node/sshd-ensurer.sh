@@ -17,5 +17,5 @@ else
     fi
   done
   # Stopping the server leaves open sessions alive.
-  pkill --exact 'sshd|sshd-session' || true
+  pkill --exact 'sshd(-session)?' || true
 fi

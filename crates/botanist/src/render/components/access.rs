@@ -30,6 +30,11 @@ pub(super) fn gardener_user(pool: PoolView<'_>) -> Parts {
         encoded("/var/lib/gardener-user-authorized-keys", 0o644, keys),
         encoded(SCRIPT, 0o755, node_file!("gardener-user.sh")),
     ];
-    let unit = oneshot("Sets up the user for SSH access", "After=local-fs.target", SCRIPT);
+    // When SSH access is turned off, the script goes but the unit stays.
+    let unit = oneshot(
+        "Sets up the user for SSH access",
+        &format!("ConditionPathExists={SCRIPT}"),
+        SCRIPT,
+    );
     Parts::default().unit("gardener-user.service", Activation::Enable, unit, files)
 }
