@@ -11,7 +11,7 @@ use kube::{Api, ResourceExt};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Ended, eventually, patch};
+use crate::harness::{Ended, eventually, patch, until};
 use crate::scene::Scene;
 
 const IMPATIENT: &str = "--node-timeout=1s";
@@ -271,4 +271,20 @@ async fn an_ipv6_shoot_gets_an_ipv6_dns_address() {
     scene.files.shoot["spec"]["networking"] = json!({"ipFamilies": ["IPv6"]});
     scene.run(&[]).await.succeeded();
     assert!(scene.file("general", "config/kubelet").await.contains("fd00:10:2::a"));
+}
+
+#[tokio::test]
+async fn a_change_that_the_extension_has_accepted_is_not_fought() {
+    let scene = Scene::reconciled().await;
+    let (configs, name) =
+        (scene.api::<OperatingSystemConfig>(), scene.config_of("edge").await.name_any());
+    // This leaves what a mutating webhook would: another spec than was sent, and a current status.
+    let request = json!({"annotations": {"gardener.cloud/operation": "reconcile"}});
+    let changes = json!({"metadata": request, "spec": {"providerConfig": {"added": true}}});
+    patch(&configs, &name, changes).await;
+    let is_observed = |config: &OperatingSystemConfig| {
+        config.status.as_ref().unwrap().common.observed_generation == config.metadata.generation
+    };
+    until(&configs, &name, is_observed).await;
+    assert_eq!(scene.writes_of(&[]).await, [""; 0]);
 }

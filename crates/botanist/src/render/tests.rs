@@ -1,7 +1,9 @@
 use std::path::Path;
 use std::process::Command;
 
+use gardener_api::checksum::sha256;
 use gardener_api::extensions::OperatingSystemConfig;
+use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 
 use super::executor::CloudConfig;
@@ -141,6 +143,32 @@ fn the_worker_keeps_what_others_know_while_the_machine_type_stays() {
     insta::assert_snapshot!(
         yaml(&json!([worker.spec.infrastructure_provider_status, worker.spec.pools[1]])).unwrap()
     );
+}
+
+#[test]
+fn a_pools_secret_carries_its_script_and_checksum_and_the_role_names_it() {
+    let blueprint = example(|_| {});
+    let pool = blueprint.pools().next().unwrap();
+    let config = CloudConfig {
+        content: b"x".to_vec(),
+        command: "true".into(),
+        units: vec![],
+        files: vec![],
+    };
+    let script = pool.script(&config, None).unwrap();
+    let manifests = |secret: Secret| -> Vec<Value> {
+        let values = secret.data.unwrap().into_values();
+        values.map(|text| serde_saphyr::from_slice(&text.0).unwrap()).collect()
+    };
+    let reference = executor::ScriptRef::of(&script.secret).unwrap();
+    let in_shoot: Secret = serde_json::from_value(manifests(script.secret).remove(0)).unwrap();
+    let checksum = sha256(sha256(&in_shoot.data.unwrap()["script"].0));
+    assert_eq!(in_shoot.metadata.annotations.unwrap()[labels::SCRIPT_CHECKSUM], checksum);
+    assert_eq!((reference.pool(), script.checksum), ("general", checksum));
+
+    let rbac = executor::rbac_secret("seed", &[reference]).unwrap();
+    let resource = executor::managed_resource("seed", vec![rbac.metadata.name.clone().unwrap()]);
+    insta::assert_snapshot!(yaml(&json!([resource, rbac.metadata, manifests(rbac)])).unwrap());
 }
 
 #[test]

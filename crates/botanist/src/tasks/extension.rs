@@ -151,7 +151,7 @@ mod tests {
         let time = format!("2001-01-01T00:00:{second:02}Z");
         serde_json::from_value(json!({
             "metadata": {"generation": generations.0},
-            "spec": {"type": "local", "region": "r", "secretRef": {}},
+            "spec": {"type": "local", "region": "r", "secretRef": {}, "pools": []},
             "status": {
                 "observedGeneration": generations.1,
                 "lastOperation": {

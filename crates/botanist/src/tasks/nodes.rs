@@ -8,6 +8,7 @@ use gardener_api::names::{self, KUBE_SYSTEM};
 use k8s_openapi::api::core::v1::{Node, Secret};
 use kube::api::{ListParams, PartialObjectMeta};
 use kube::{Api, Client, Resource, ResourceExt};
+use tokio::time::timeout;
 
 use super::Result;
 use super::executor::PoolScript;
@@ -22,15 +23,11 @@ enum Standing {
 
 pub(crate) async fn wait_for_pool(op: &Operation, shoot: &Client, pool: &PoolScript) -> Result {
     let limit = op.node_timeout();
-    let secrets = Api::<PartialObjectMeta<Secret>>::namespaced(shoot.clone(), KUBE_SYSTEM);
-    let has_arrived = |secret: Option<&PartialObjectMeta<Secret>>| {
-        if secret.and_then(|s| s.annotations().get(SCRIPT_CHECKSUM)) == Some(&pool.checksum) {
-            return Check::ready();
-        }
-        let problem = format!("the shoot does not have it with checksum {}", pool.checksum);
-        Check::failing(TaskError::minor(problem), limit)
-    };
-    wait::until_opt(&secrets, &pool.script.key, has_arrived).await?;
+    let (key, wanted) = (&pool.script.key, &pool.checksum);
+    let arrival = timeout(op.rollout_timeout(), script_arrives(shoot, pool)).await;
+    arrival.map_err(|_| {
+        TaskError::severe(format!("the shoot has no secret {key} with checksum {wanted}"))
+    })??;
 
     let (nodes, selector) =
         (Api::all(shoot.clone()), format!("{}={}", labels::POOL, pool.script.pool()));
@@ -38,16 +35,29 @@ pub(crate) async fn wait_for_pool(op: &Operation, shoot: &Client, pool: &PoolScr
         Standing::Behind(reason) => Check::Waiting(reason),
         Standing::Current | Standing::BeingReplaced => Check::ready(),
     };
-    let in_time =
-        tokio::time::timeout(limit, wait::each(&nodes, &selector, check)).await.ok().transpose()?;
+    let in_time = timeout(limit, wait::each(&nodes, &selector, check)).await.ok().transpose()?;
     let all = nodes.list(&ListParams::default().labels(&selector)).await.classify()?;
     let survey = Survey::of(&all.items, pool);
     if in_time.is_none() && !survey.behind.is_empty() {
-        let behind = listed(survey.behind, "; ");
-        return Err(TaskError::severe(format!("timed out after {limit:?}: {behind}")));
+        return Err(TaskError::severe(format!(
+            "timed out after {limit:?}: {}",
+            listed(survey.behind, "; ")
+        )));
     }
     op.notes.add(survey.summary(pool));
     Ok(())
+}
+
+/// A healthy ManagedResource does not prove this: it may be ignored, or go to another cluster.
+async fn script_arrives(shoot: &Client, pool: &PoolScript) -> Result {
+    let secrets = Api::<PartialObjectMeta<Secret>>::namespaced(shoot.clone(), KUBE_SYSTEM);
+    let check = |secret: &PartialObjectMeta<Secret>| match secret.annotations().get(SCRIPT_CHECKSUM)
+        == Some(&pool.checksum)
+    {
+        true => Check::ready(),
+        false => Check::waiting(format!("its checksum is not yet {}", pool.checksum)),
+    };
+    wait::until(&secrets, &pool.script.key, check).await
 }
 
 /// The key of the configuration that a node follows, by its labels.
