@@ -16,6 +16,8 @@ pub mod pictures;
 pub mod terminal;
 #[cfg(any(feature = "pictures", feature = "terminal"))]
 mod text;
+#[cfg(feature = "traces")]
+pub mod traces;
 
 /// Locks a mutex whose data stays usable even if a holder panicked.
 #[cfg(any(feature = "terminal", feature = "traces"))]

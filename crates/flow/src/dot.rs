@@ -8,7 +8,7 @@ use crate::{Snapshot, State, TaskKind, TaskReport};
 
 const LINE_WIDTH: usize = 30;
 const LONGEST_LABEL: usize = 200;
-const CRITICAL: &str = "color=\"#b45309\", penwidth=2.5";
+const CRITICAL: &str = "color=\"#0f172a\", penwidth=2.5";
 
 /// The DOT text of a [`Snapshot`], through `Display`. Groups, subflows and fan-outs are clusters.
 ///

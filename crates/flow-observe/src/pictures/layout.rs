@@ -10,7 +10,7 @@ pub(super) const PADDING: f64 = 12.0;
 const MOST_NODES: usize = 1000;
 /// An edge needs a waypoint in each layer that it passes, and the work grows with their number.
 const MOST_WAYPOINTS: usize = 10_000;
-const CAREFUL_UP_TO: usize = 250;
+const CAREFUL_UP_TO: usize = 200;
 const GRID_COLUMNS: usize = 8;
 
 #[derive(Clone, Copy)]
@@ -96,7 +96,7 @@ fn options(scene: &Scene<'_>) -> LayoutOptions {
     let is_small = scene.nodes.len().max(scene.edges.len()) <= CAREFUL_UP_TO;
     options.effort = if is_small { Effort::Balanced } else { Effort::Fast };
     options.routing.port_sides = PortSides::FacingOnly;
-    options.routing.merge_edges = MergeEdges::None;
+    options.routing.merge_edges = MergeEdges::Both;
     options.spacing.layer_gap = 36.0;
     options.spacing.node_gap = 18.0;
     options.spacing.isolated_gap = 14.0;

@@ -6,7 +6,7 @@ use flow::State;
 
 use crate::text::harmless;
 
-pub(super) const CRITICAL: &str = "#b45309";
+pub(super) const CRITICAL: &str = "#0f172a";
 
 pub(super) const STATES: [State; 10] = [
     State::Pending,

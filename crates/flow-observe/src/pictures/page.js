@@ -11,6 +11,7 @@ function choose(fragment) {
   for (const element of document.querySelectorAll(".chosen")) element.classList.remove("chosen");
   for (const element of document.querySelectorAll(`#${id}, main [href="#${id}"], [data-ends~="${id}"]`)) {
     element.classList.add("chosen");
+    element.closest("details")?.setAttribute("open", "");
   }
 }
 

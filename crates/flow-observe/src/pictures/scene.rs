@@ -81,7 +81,8 @@ impl<'a> Scene<'a> {
         node_of
     }
 
-    fn inside(&self, task: TaskReport<'a>, parent: usize) -> Vec<Node<'a>> {
+    /// The tasks inside `task`: those to show, and those to fold away.
+    pub(super) fn split(&self, task: TaskReport<'a>) -> [Vec<TaskReport<'a>>; 2] {
         let (mut shown, mut folded): (Vec<_>, _) = (task.children().collect(), Vec::new());
         if task.kind() == TaskKind::FanOut && shown.len() > MOST_ITEMS {
             let is_fine =
@@ -93,6 +94,11 @@ impl<'a> Scene<'a> {
                 shown.iter().take_while(|item| self.is_critical(**item) || !is_fine(item));
             folded = shown.split_off(notable.count().min(MOST_ITEMS / 2));
         }
+        [shown, folded]
+    }
+
+    fn inside(&self, task: TaskReport<'a>, parent: usize) -> Vec<Node<'a>> {
+        let [shown, folded] = self.split(task);
         let mut nodes: Vec<_> =
             shown.into_iter().map(|item| self.node(item, Some(parent))).collect();
         nodes.extend((!folded.is_empty()).then(|| Node {

@@ -54,7 +54,7 @@ impl<'a> Svg<'a> {
             Text(tooltip(node.task))
         )?;
         if node.role == Role::Stack {
-            rectangle(f, Rect { x: place.x + 4.0, y: place.y - 4.0, ..place })?;
+            rectangle(f, Rect { x: place.x + 4.0, y: place.y + 4.0, ..place })?;
         }
         rectangle(f, place)?;
         let lines = node.lines.iter().map(|line| ("", line));

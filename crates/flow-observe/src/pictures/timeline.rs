@@ -8,7 +8,7 @@ use flow::{Brief, State, TaskReport};
 use super::details::kept_attempts;
 use super::markup::Text;
 use super::scene::Scene;
-use crate::text::sign;
+use crate::text::{sign, tally};
 
 const LEGEND: [(&str, &str); 6] = [
     ("work", "attempt"),
@@ -20,6 +20,12 @@ const LEGEND: [(&str, &str); 6] = [
 ];
 
 pub(super) struct Timeline<'a>(pub(super) &'a Scene<'a>);
+
+enum Part<'a> {
+    Row(TaskReport<'a>),
+    Fold(String),
+    FoldEnd,
+}
 
 impl Timeline<'_> {
     fn position(&self, at: Duration) -> f64 {
@@ -39,6 +45,30 @@ impl Timeline<'_> {
             write!(f, r#"<small style="left:{:.2}%">{}</small>"#, self.position(at), Brief(at))?;
         }
         writeln!(f, "</span></div>")
+    }
+
+    fn rows(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut open: Vec<_> = self.0.snapshot.top_level().map(Part::Row).collect();
+        open.reverse();
+        while let Some(part) = open.pop() {
+            match part {
+                Part::Row(task) => {
+                    self.row(f, task)?;
+                    let [shown, folded] = self.0.split(task);
+                    if !folded.is_empty() {
+                        open.push(Part::FoldEnd);
+                        open.extend(folded.iter().copied().rev().map(Part::Row));
+                        open.push(Part::Fold(tally(folded.iter().map(|item| item.state()))));
+                    }
+                    open.extend(shown.into_iter().rev().map(Part::Row));
+                }
+                Part::Fold(states) => {
+                    writeln!(f, "<details><summary>more items: {states}</summary>")?
+                }
+                Part::FoldEnd => writeln!(f, "</details>")?,
+            }
+        }
+        Ok(())
     }
 
     fn row(&self, f: &mut Formatter<'_>, task: TaskReport<'_>) -> fmt::Result {
@@ -87,7 +117,7 @@ impl Timeline<'_> {
 impl Display for Timeline<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.axis(f)?;
-        self.0.snapshot.tasks().try_for_each(|task| self.row(f, task))?;
+        self.rows(f)?;
         f.write_str(r#"</div><p class="legend">"#)?;
         for (class, meaning) in LEGEND {
             write!(f, r#"<span><i class="{class}"></i> {meaning}</span> "#)?;

@@ -86,7 +86,7 @@ impl<'a> Explanation<'a> {
         let label = if task.id().ends_with(task.label()) {
             String::new()
         } else {
-            format!(": {}", one_line(task.label()))
+            format!(" · {}", one_line(task.label()))
         };
         writeln!(f, "  {sign} {id}{label} {}", self.paint.dim(format!("({})", facts.join(", "))))?;
         for line in message.lines().take(MESSAGE_LINES) {

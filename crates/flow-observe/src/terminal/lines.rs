@@ -1,6 +1,7 @@
 //! The lines that events leave behind.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use flow::{Brief, Event, EventKind, State, TaskKind, TaskReport};
@@ -19,6 +20,17 @@ pub(super) fn one_line(message: &str) -> String {
     let message = shortened(message.trim(), LONGEST_MESSAGE);
     let lines: Vec<_> = message.lines().map(|line| harmless(line.trim())).collect();
     lines.join(" ⏎ ")
+}
+
+/// A line of a command's output, as a terminal would have left it.
+pub(super) fn readable(line: &str) -> Cow<'_, str> {
+    if let Cow::Borrowed(_) = harmless(line) {
+        return line.into();
+    }
+    let line = console::strip_ansi_codes(line);
+    // A progress bar rewrites its line, and only the last version is worth reading.
+    let latest = line.rsplit('\r').next().unwrap_or_default();
+    latest.split('\t').map(harmless).collect::<Vec<_>>().join("\t").into()
 }
 
 pub(super) fn stamp(at: Duration, paint: Paint) -> String {
@@ -66,54 +78,83 @@ fn ended(task: TaskReport<'_>, paint: Paint) -> String {
     format!("{} {} {words}", paint.sign(state), harmless(task.id()))
 }
 
-/// How many waits and retries each unfinished task has logged, and when it last did.
+/// The lines for a log, with each task's waits and retries spaced out.
 #[derive(Default)]
-pub(super) struct Notes(HashMap<usize, (u32, Duration)>);
+pub(super) struct Notes(BTreeMap<usize, Noted>);
+
+#[derive(Default)]
+struct Noted {
+    count: u32,
+    next_at: Duration,
+    /// The latest note, if it came too soon. It may be the one that says why the task is stuck.
+    held: Option<String>,
+}
 
 impl Notes {
-    /// The line for a log.
     pub(super) fn plain(&mut self, event: &Event<'_>, paint: Paint) -> Option<String> {
-        let run = event.snapshot();
-        let flow = harmless(run.flow());
-        let line = match (event.kind(), event.task()) {
-            (EventKind::RunStarted, _) => format!("{flow} started: {}", counted(run.len(), "task")),
-            (EventKind::RunStopping, _) => format!("{flow} stops: {}", one_line(run.stopping()?)),
-            (EventKind::TaskEnded, Some(task)) => {
-                self.0.remove(&task.index());
-                ended(task, paint)
+        let line = format!("{} {}", stamp(event.at(), paint), describe(event, paint)?);
+        match (event.kind(), event.task()) {
+            (EventKind::TaskWaiting | EventKind::TaskRetrying, Some(task)) => {
+                let noted = self.0.entry(task.index()).or_default();
+                noted.held = Some(line);
+                return noted.release(event.at());
             }
-            (kind, Some(task)) => {
-                let words = self.under_way(kind, task, event.at())?;
-                format!("{} {} {words}", paint.sign(task.state()), harmless(task.id()))
-            }
+            (EventKind::TaskEnded, Some(task)) => drop(self.0.remove(&task.index())),
+            _ => {}
+        }
+        Some(line)
+    }
+
+    /// The held notes whose time has come.
+    pub(super) fn due(&mut self, now: Duration) -> impl Iterator<Item = String> {
+        self.0.values_mut().filter_map(move |noted| noted.release(now))
+    }
+}
+
+impl Noted {
+    fn release(&mut self, now: Duration) -> Option<String> {
+        let line = self.held.take_if(|_| self.count < FIRST_NOTES || now >= self.next_at)?;
+        (self.count, self.next_at) = (self.count.saturating_add(1), now + BETWEEN_NOTES);
+        Some(line)
+    }
+}
+
+fn describe(event: &Event<'_>, paint: Paint) -> Option<String> {
+    let run = event.snapshot();
+    let Some(task) = event.task() else {
+        let words = match event.kind() {
+            EventKind::RunStarted => format!("started: {}", counted(run.len(), "task")),
+            EventKind::RunStopping => format!("stops: {}", one_line(run.stopping()?)),
             _ => return None,
         };
-        Some(format!("{} {line}", stamp(event.at(), paint)))
-    }
+        return Some(format!("{} {words}", harmless(run.flow())));
+    };
+    let words = match event.kind() {
+        EventKind::TaskEnded => return Some(ended(task, paint)),
+        EventKind::TaskStarted if task.attempts() > 0 => "started".to_owned(),
+        EventKind::TasksAdded => format!("has {}", counted(task.children().count(), "item")),
+        EventKind::TaskWaiting => format!("waiting: {}", one_line(task.waiting()?)),
+        EventKind::TaskRetrying => format!(
+            "attempt {} failed, next in {}: {}",
+            task.attempts(),
+            Brief(task.next_attempt()?.saturating_sub(event.at())),
+            one_line(&task.error()?.message())
+        ),
+        _ => return None,
+    };
+    Some(format!("{} {} {words}", paint.sign(task.state()), harmless(task.id())))
+}
 
-    fn under_way(&mut self, kind: EventKind, task: TaskReport<'_>, at: Duration) -> Option<String> {
-        Some(match kind {
-            EventKind::TaskStarted if task.attempts() > 0 => "started".to_owned(),
-            EventKind::TasksAdded => format!("has {}", counted(task.children().count(), "item")),
-            EventKind::TaskWaiting if self.is_due(task, at) => {
-                format!("waiting: {}", one_line(task.waiting()?))
-            }
-            EventKind::TaskRetrying if self.is_due(task, at) => format!(
-                "attempt {} failed, next in {}: {}",
-                task.attempts(),
-                Brief(task.next_attempt()?.saturating_sub(at)),
-                one_line(&task.error()?.message())
-            ),
-            _ => return None,
-        })
-    }
+#[cfg(test)]
+mod tests {
+    use flow::secs;
 
-    fn is_due(&mut self, task: TaskReport<'_>, at: Duration) -> bool {
-        let (count, last) = self.0.entry(task.index()).or_default();
-        let is_due = *count < FIRST_NOTES || at >= *last + BETWEEN_NOTES;
-        if is_due {
-            (*count, *last) = (count.saturating_add(1), at);
-        }
-        is_due
+    use super::*;
+
+    #[test]
+    fn a_note_that_came_too_soon_follows_later_and_once() {
+        let noted = Noted { count: FIRST_NOTES, next_at: secs(5), held: Some("stuck".to_owned()) };
+        let mut notes = Notes([(0, noted)].into());
+        assert_eq!([4, 5, 60].map(|now| notes.due(secs(now)).count()), [0, 1, 0]);
     }
 }

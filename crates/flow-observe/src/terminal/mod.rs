@@ -126,17 +126,19 @@ impl Terminal {
         }
     }
 
-    /// Prints a line that a task's command wrote, less its terminal escapes.
-    pub fn output(&self, task: &str, line: &str) {
-        if self.style == Style::Json {
-            return self.print(json!({"event": "output", "task": task, "line": line}));
-        }
-        let line = console::strip_ansi_codes(line.trim_end_matches(['\r', '\n']));
-        // A progress bar rewrites its line, and only the last version is worth reading.
-        let latest = line.rsplit('\r').next().unwrap_or_default();
-        let cells: Vec<_> = latest.split('\t').map(harmless).collect();
+    /// Prints one or more lines that a task's command wrote, less their terminal escapes.
+    pub fn output(&self, task: &str, text: &str) {
         let prefix = self.paint.dim(format_args!("{} |", harmless(task)));
-        self.print(format_args!("{prefix} {}", cells.join("\t")));
+        let mut screen = self.screen();
+        for line in text.strip_suffix('\n').unwrap_or(text).split('\n') {
+            let line = line.trim_end_matches('\r');
+            if self.style == Style::Json {
+                screen.add_line(json!({"event": "output", "task": task, "line": line}));
+            } else {
+                screen.add_line(format_args!("{prefix} {}", lines::readable(line)));
+            }
+        }
+        screen.flush();
     }
 
     /// Prints a message of one or more lines.

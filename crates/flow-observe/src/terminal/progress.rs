@@ -14,12 +14,11 @@ use crate::lock;
 
 const REDRAW: Duration = Duration::from_millis(100);
 /// How often a log says what the run is still busy with.
-const HEARTBEAT: Duration = Duration::from_secs(30);
+const HEARTBEAT_SECONDS: u32 = 30;
 const MOST_ROWS: usize = 16;
 
 pub(super) struct Progress {
     view: View,
-    notes: Notes,
     ticker: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
 }
 
@@ -27,24 +26,20 @@ pub(super) struct Progress {
 struct View {
     terminal: Terminal,
     board: Arc<Mutex<Board>>,
+    notes: Arc<Mutex<Notes>>,
 }
 
 impl Progress {
     pub(super) fn new(terminal: Terminal) -> Self {
-        Self {
-            view: View { terminal, board: Arc::default() },
-            notes: Notes::default(),
-            ticker: None,
-        }
+        Self { view: View { terminal, board: Arc::default(), notes: Arc::default() }, ticker: None }
     }
 
     /// Without a thread there is no frame, and the lines that stay are still printed.
-    fn start_ticker(&mut self, period: Duration, tick: fn(&View)) {
+    fn start_ticker(&mut self, period: Duration, tick: fn(&View, u32)) {
         let ((stop, stopped), view) = (mpsc::channel(), self.view.clone());
         let thread = thread::Builder::new().name("flow-progress".into()).spawn(move || {
-            while stopped.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
-                tick(&view);
-            }
+            let is_due = |_: &u32| stopped.recv_timeout(period) == Err(RecvTimeoutError::Timeout);
+            (1..=u32::MAX).take_while(is_due).for_each(|number| tick(&view, number));
         });
         self.ticker = thread.ok().map(|thread| (stop, thread));
     }
@@ -56,7 +51,7 @@ impl Observer for Progress {
         let line = match style {
             Style::Quiet => return,
             Style::Json => serde_json::to_string(event).ok(),
-            Style::Plain => self.notes.plain(event, paint),
+            Style::Plain => lock(&self.view.notes).plain(event, paint),
             Style::Auto => lines::lasting(event, paint),
         };
         if let Some(line) = line {
@@ -64,8 +59,10 @@ impl Observer for Progress {
         }
         match (event.kind(), style) {
             (_, Style::Json) => return,
-            (EventKind::RunStarted, Style::Auto) => self.start_ticker(REDRAW, View::redraw),
-            (EventKind::RunStarted, _) => self.start_ticker(HEARTBEAT, View::heartbeat),
+            (EventKind::RunStarted, Style::Auto) => {
+                self.start_ticker(REDRAW, |view, _| view.redraw())
+            }
+            (EventKind::RunStarted, _) => self.start_ticker(Duration::from_secs(1), View::log),
             _ => {}
         }
         lock(&self.view.board).apply(event);
@@ -105,11 +102,12 @@ impl View {
         self.terminal.screen().show_frame(self.key(), frame.collect());
     }
 
-    fn heartbeat(&self) {
-        let lines = {
-            let board = lock(&self.board);
-            board.heartbeat(board.now(), MOST_ROWS, self.terminal.paint)
-        };
-        self.terminal.print(lines.join("\n"));
+    fn log(&self, second: u32) {
+        let now = lock(&self.board).now();
+        let mut lines: Vec<_> = lock(&self.notes).due(now).collect();
+        if second.is_multiple_of(HEARTBEAT_SECONDS) {
+            lines.extend(lock(&self.board).heartbeat(now, MOST_ROWS, self.terminal.paint));
+        }
+        lines.iter().for_each(|line| self.terminal.print(line));
     }
 }

@@ -53,7 +53,8 @@ impl Screen {
     fn redraw(&mut self) {
         let mut text = std::mem::take(&mut self.pending);
         if self.drawn > 0 {
-            text.insert_str(0, &format!("\r\x1b[{}A\x1b[J", self.drawn));
+            // Line by line: told to clear the whole screen, tmux moves it into its history.
+            text.insert_str(0, &format!("\r\x1b[K{}", "\x1b[A\x1b[K".repeat(self.drawn)));
         }
         self.drawn = 0;
         for line in self.frames.values().flatten() {

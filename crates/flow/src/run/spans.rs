@@ -3,6 +3,7 @@
 //! Results are recorded only as a span ends, so that they do not clutter the lines logged inside it.
 //! What a trace exporter needs and a log reader does not, a task's `needs` and the run's
 //! `critical_path`, goes out as JSON arrays in trace-level events with the target `flow::graph`.
+//! The last such event of a span has the field `ended`.
 
 use tracing::field::Empty;
 use tracing::{Level, Span};
@@ -13,7 +14,7 @@ use crate::{Failure, Report, State, TaskReport};
 pub(super) fn run(flow: &str) -> Span {
     tracing::info_span!(
         target: "flow", "run", flow,
-        outcome = Empty, otel.name = Empty, otel.status_code = Empty, otel.status_description = Empty,
+        outcome = Empty, otel.status_code = Empty, otel.status_description = Empty,
     )
 }
 
@@ -25,8 +26,8 @@ pub(super) fn task(parent: &Span, task: TaskReport<'_>) -> Span {
 fn enabled_task(parent: &Span, task: TaskReport<'_>) -> Span {
     let span = tracing::info_span!(
         target: "flow", parent: parent, "task", task = task.id(),
-        label = Empty, state = Empty, attempts = Empty, reason = Empty, severity = Empty, codes = Empty,
-        otel.name = Empty, otel.status_code = Empty, otel.status_description = Empty,
+        label = Empty, state = Empty, attempts = Empty, reason = Empty, waiting = Empty, severity = Empty, codes = Empty,
+        otel.status_code = Empty, otel.status_description = Empty,
     );
     span.in_scope(|| tracing::trace!(target: "flow::graph", needs = ids(task.needs())));
     span
@@ -71,15 +72,16 @@ fn log_task(span: &Span, task: TaskReport<'_>) {
     if span.is_disabled() {
         return;
     }
-    span.record("otel.name", task.id())
-        .record("label", task.label())
-        .record("state", task.state().as_str());
+    span.record("label", task.label()).record("state", task.state().as_str());
     span.record("attempts", i64::from(task.attempts())).record("reason", task.reason());
+    // An exporter keeps only the first events of a long wait.
+    span.record("waiting", task.waiting());
     if let Some(error) = error {
         let codes = (!error.codes().is_empty()).then(|| error.codes().join(","));
         span.record("severity", error.severity().as_str()).record("codes", codes);
         mark_as_failed(span, error);
     }
+    tracing::trace!(target: "flow::graph", ended = true);
 }
 
 pub(super) fn run_ended(span: &Span, report: &Report) {
@@ -87,12 +89,12 @@ pub(super) fn run_ended(span: &Span, report: &Report) {
         return;
     }
     let _inside = span.enter();
-    tracing::trace!(target: "flow::graph", critical_path = ids(report.critical_path().into_iter()));
     tracing::info!(target: "flow", took = %Brief(report.duration()), "run ended: {}", report.outcome());
-    span.record("otel.name", report.flow()).record("outcome", report.outcome().as_str());
+    span.record("outcome", report.outcome().as_str());
     if let Err(error) = report.result() {
         mark_as_failed(span, &error);
     }
+    tracing::trace!(target: "flow::graph", ended = true, critical_path = ids(report.critical_path().into_iter()));
 }
 
 fn mark_as_failed(span: &Span, error: &Failure) {

@@ -1,0 +1,118 @@
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use flow::Graph;
+use flow_observe::pictures::Picture;
+
+use crate::fixtures::{crowd, hostile, release};
+
+#[tokio::test(start_paused = true)]
+async fn mermaid_shows_groups_states_and_the_critical_path() {
+    let report = release().run(()).await;
+    insta::assert_snapshot!(Picture::new(&report).mermaid());
+}
+
+#[test]
+fn implied_edges_are_drawn_only_on_request() {
+    let outline = release().outline();
+    let edges = |picture: Picture<'_>| {
+        let (dot, mermaid, svg) = (picture.dot(), picture.mermaid(), picture.svg());
+        [
+            dot.matches(" -> ").count(),
+            mermaid.matches(" --> ").count(),
+            svg.matches(r#"class="edge"#).count(),
+        ]
+    };
+    assert_eq!(edges(Picture::new(&outline)), [6; 3]);
+    assert_eq!(edges(Picture::new(&outline).all_edges(true)), [7; 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn states_differ_by_more_than_colour() {
+    let report = release().run(()).await;
+    let picture = Picture::new(&report);
+    for text in [picture.dot(), picture.mermaid(), picture.svg(), picture.html()] {
+        for status in ["✓ succeeded, 3.5s, 3 attempts", "✗ failed, 4s", "– skipped", "⊘ blocked"]
+        {
+            assert!(text.contains(status), "no {status} in {text}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn labels_stay_text() {
+    let report = hostile().run(()).await;
+    let picture = Picture::new(&report);
+    for text in [picture.svg(), picture.html()] {
+        assert!(text.contains("&lt;script&gt;x()&lt;/script&gt;"));
+        assert!(!text.contains("<script>x") && !text.contains('\x1b'));
+    }
+    for line in picture.mermaid().lines().filter(|line| line.contains('"')) {
+        let [_, label, _] = line.split('"').collect::<Vec<_>>()[..] else { panic!("{line}") };
+        assert!(
+            !label.replace("<br>", "").contains(['<', '>', '`', '%', '\\', '&', '\x1b']),
+            "{line}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "needs Graphviz"]
+async fn graphviz_shows_labels_as_text() {
+    let mut dot = Command::new("dot")
+        .arg("-Tsvg")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let report = hostile().run(()).await;
+    let text = Picture::new(&report).dot();
+    dot.stdin.take().unwrap().write_all(text.as_bytes()).unwrap();
+    let output = dot.wait_with_output().unwrap();
+    let svg = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success());
+    assert_eq!(svg.matches(r#"class="node""#).count(), 3, "{svg}");
+    assert!(
+        svg.contains(r">&quot;a\N<") && svg.contains(r"&lt;/script&gt;\u{1b}[31m&amp;amp;"),
+        "{svg}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_fan_out_is_folded_around_its_failure() {
+    let report = crowd(300).run(()).await;
+    let svg = Picture::new(&report).svg();
+    assert_eq!(svg.matches(r#"<g class="task"#).count(), 3);
+    let html = Picture::new(&report).html();
+    let (shown, folded) = html.split_once("<details>").unwrap();
+    assert_eq!([shown, folded].map(|part| part.matches(r#"<a class="row"#).count()), [3, 298]);
+    assert!([">n7<", ">n299<", ">298 more items<"].iter().all(|text| svg.contains(text)), "{svg}");
+}
+
+#[test]
+fn a_huge_graph_becomes_a_grid_that_says_so() {
+    let mut graph = Graph::<()>::new("chain");
+    let first = graph.task("0").join();
+    (1..1500).fold(first, |last, id| graph.task(id.to_string()).after(last).join());
+    let svg = Picture::new(&graph.build().unwrap().outline()).svg();
+    assert!(svg.contains("too large to draw with its edges"));
+    assert_eq!(svg.matches(r#"<g class="task"#).count(), 1500);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_run_can_be_drawn() {
+    let report = Graph::<()>::new("empty").build().unwrap().run(()).await;
+    let html = Picture::new(&report).html();
+    assert!(html.contains("empty succeeded") && !html.contains("NaN"), "{html}");
+}
+
+#[test]
+fn a_page_replaces_its_file_and_leaves_no_other() {
+    let (folder, outline) = (tempfile::tempdir().unwrap(), release().outline());
+    let (path, picture) = (folder.path().join("run.html"), Picture::new(&outline));
+    std::fs::write(&path, "old").unwrap();
+    picture.save_html(&path).unwrap();
+    assert_eq!(std::fs::read_to_string(&path).unwrap(), picture.html());
+    assert!(picture.save_html(folder.path().join("missing/run.html")).is_err());
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+}

@@ -1,0 +1,202 @@
+//! Traces are configured by the environment, so each test runs itself again as a child process.
+
+use std::process::Stdio;
+
+use flow::{Graph, Retry, TaskError, millis, secs};
+use flow_observe::traces::{Traces, traceparent};
+use opentelemetry_proto::tonic::common::v1::KeyValue;
+use opentelemetry_proto::tonic::common::v1::any_value::Value;
+use opentelemetry_proto::tonic::trace::v1::Span;
+use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
+use tracing::Instrument;
+use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::prelude::*;
+
+use crate::collector::Collector;
+use crate::fixtures::{crowd, release, work};
+
+const CHILD: &str = "FLOW_OBSERVE_TEST_CHILD";
+const CALLER_TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
+const CALLER_SPAN: &str = "b7ad6b7169203331";
+
+/// Awaits `work` with traces on, in a child that has `variables`, and returns what that printed.
+async fn in_child(variables: &[(&str, &str)], work: impl Future) -> String {
+    if std::env::var_os(CHILD).is_some() {
+        let traces = Traces::from_env("tests").unwrap();
+        let warnings = tracing_subscriber::fmt::layer().with_filter(LevelFilter::WARN);
+        tracing_subscriber::registry().with(warnings).with(traces.layer()).init();
+        tokio::time::pause();
+        work.await;
+        println!("trace: {}", traces.trace_id().unwrap_or("none".into()));
+        drop(traces);
+        std::process::exit(0);
+    }
+    let output = tokio::process::Command::new(std::env::current_exe().unwrap())
+        .args([std::thread::current().name().unwrap(), "--exact", "--nocapture"])
+        .env_clear()
+        .env(CHILD, "1")
+        .envs(variables.iter().copied())
+        .stdin(Stdio::null())
+        .output();
+    let output = output.await.unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+async fn exported(variables: &[(&str, &str)], work: impl Future) -> (Vec<Span>, String) {
+    let collector = Collector::default();
+    let endpoint = collector.serve("http/protobuf").await;
+    let printed =
+        in_child(&[variables, &[("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoint)]].concat(), work).await;
+    (collector.spans(), printed)
+}
+
+fn named<'a>(spans: &'a [Span], name: &str) -> &'a Span {
+    spans
+        .iter()
+        .find(|span| span.name == name)
+        .unwrap_or_else(|| panic!("no {name} in\n{}", outline(spans)))
+}
+
+fn attribute(attributes: &[KeyValue], key: &str) -> Option<String> {
+    match attributes.iter().find(|pair| pair.key == key)?.value.clone()?.value? {
+        Value::StringValue(text) => Some(text),
+        Value::BoolValue(flag) => Some(flag.to_string()),
+        Value::IntValue(number) => Some(number.to_string()),
+        other => panic!("{other:?}"),
+    }
+}
+
+fn hex(id: &[u8]) -> String {
+    id.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// A line for each span, with its parent, links, mark, status and events.
+fn outline(spans: &[Span]) -> String {
+    let name =
+        |id: &[u8]| spans.iter().find(|span| span.span_id == id).map_or("-", |span| &span.name);
+    let line = |span: &Span| {
+        let mut line = format!("{} in {}", span.name, name(&span.parent_span_id));
+        line.extend(span.links.iter().map(|link| format!(", after {}", name(&link.span_id))));
+        for key in ["state", "attempts", "severity", "codes", "critical_path"] {
+            line.extend(attribute(&span.attributes, key).map(|value| format!(", {key}={value}")));
+        }
+        let error = span.status.iter().filter(|status| status.code() == StatusCode::Error);
+        line.extend(error.map(|status| format!("\n    error: {}", status.message)));
+        for event in &span.events {
+            let why =
+                attribute(&event.attributes, "error").or(attribute(&event.attributes, "reason"));
+            line.extend(why.map(|why| format!("\n    event {}: {why}", event.name)));
+        }
+        line
+    };
+    let mut lines: Vec<_> = spans.iter().map(line).collect();
+    lines.sort();
+    lines.join("\n")
+}
+
+#[tokio::test]
+async fn both_otlp_transports_carry_the_whole_run() {
+    for protocol in ["http/protobuf", "grpc"] {
+        let collector = Collector::default();
+        let variables = [
+            ("OTEL_EXPORTER_OTLP_ENDPOINT", &*collector.serve(protocol).await),
+            ("OTEL_EXPORTER_OTLP_PROTOCOL", protocol),
+            ("OTEL_EXPORTER_OTLP_HEADERS", "tenant=garden"),
+            ("OTEL_SERVICE_NAME", "renamed"),
+        ];
+        let printed = in_child(&variables, release().run(())).await;
+
+        let (spans, (headers, first)) = (collector.spans(), collector.first());
+        insta::allow_duplicates!(insta::assert_snapshot!("release_trace", outline(&spans)));
+        assert!(
+            spans.iter().all(|span| printed.contains(&format!("trace: {}", hex(&span.trace_id))))
+        );
+        assert_eq!(headers["tenant"], "garden");
+        assert_eq!(
+            attribute(&first.resource.unwrap().attributes, "service.name").unwrap(),
+            "renamed"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_run_joins_its_caller_and_hands_its_tasks_on() {
+    let mut graph = Graph::<()>::new("inner");
+    graph.task("command").run(|_| async {
+        println!("child gets {}", traceparent().unwrap());
+        Ok(())
+    });
+    let run = graph.build().unwrap().run(());
+    let work = async { run.instrument(tracing::info_span!("reconciling")).await };
+    let parent = format!("00-{CALLER_TRACE}-{CALLER_SPAN}-01");
+    let (spans, printed) = exported(&[("TRACEPARENT", &parent)], work).await;
+
+    assert_eq!(hex(&named(&spans, "reconciling").parent_span_id), CALLER_SPAN);
+    assert_eq!(named(&spans, "inner").parent_span_id, named(&spans, "reconciling").span_id);
+    let task = hex(&named(&spans, "command").span_id);
+    assert!(printed.contains(&format!("child gets 00-{CALLER_TRACE}-{task}-01")), "{printed}");
+}
+
+#[tokio::test]
+async fn a_caller_that_does_not_sample_is_obeyed() {
+    let parent = format!("00-{CALLER_TRACE}-{CALLER_SPAN}-00");
+    let (spans, printed) = exported(&[("TRACEPARENT", &parent)], release().run(())).await;
+    assert!(spans.is_empty() && printed.contains("trace: none"), "{printed}");
+}
+
+#[tokio::test]
+async fn a_long_wait_is_bounded_and_keeps_its_last_reason() {
+    let mut graph = Graph::<()>::new("wait");
+    graph.task("nodes").retry(Retry::every(secs(1))).timeout(millis(999_500)).run(
+        |cx| async move { Err::<(), _>(TaskError::not_ready(format!("poll {}", cx.attempt()))) },
+    );
+    let (spans, _) = exported(&[], graph.build().unwrap().run(())).await;
+    let task = named(&spans, "nodes");
+    assert!(task.events.len() <= 128 && task.dropped_events_count > 800);
+    assert_eq!(attribute(&task.attributes, "waiting").unwrap(), "poll 1000");
+}
+
+#[tokio::test]
+async fn a_span_that_outlives_its_task_does_not_hold_back_the_trace() {
+    let mut graph = Graph::<()>::new("leaky");
+    graph.task("watch").run(|_| async {
+        tokio::spawn(std::future::pending::<()>().instrument(tracing::info_span!("shared")));
+        work(1).await
+    });
+    let (spans, _) = exported(&[], graph.build().unwrap().run(())).await;
+    assert_eq!(named(&spans, "watch").parent_span_id, named(&spans, "leaky").span_id);
+}
+
+#[tokio::test]
+async fn a_dropped_run_is_exported() {
+    let work = async { tokio::time::timeout(secs(6), release().run(())).await };
+    let (spans, _) = exported(&[], work).await;
+    assert_eq!(attribute(&named(&spans, "release").attributes, "outcome").unwrap(), "cancelled");
+    assert_eq!(attribute(&named(&spans, "roll/us").attributes, "state").unwrap(), "cancelled");
+}
+
+#[tokio::test]
+async fn a_run_of_several_batches_loses_no_span() {
+    assert_eq!(exported(&[], crowd(600).run(())).await.0.len(), 602);
+}
+
+#[tokio::test]
+async fn a_silent_collector_costs_one_warning() {
+    let never_answers = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let endpoint = format!("http://{}", never_answers.local_addr().unwrap());
+    // With no timeout of its own, only the limit on the exit ends the child.
+    let variables =
+        [("OTEL_EXPORTER_OTLP_ENDPOINT", &*endpoint), ("OTEL_EXPORTER_OTLP_TIMEOUT", "0")];
+    let printed = in_child(&variables, crowd(600).run(())).await;
+    assert_eq!(printed.matches("traces are being lost").count(), 1, "{printed}");
+}
+
+#[tokio::test]
+async fn a_collector_that_refuses_costs_one_warning() {
+    let endpoint = format!("{}/elsewhere", Collector::default().serve("http/protobuf").await);
+    for variable in ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_JAEGER_ENDPOINT"] {
+        let printed = in_child(&[(variable, &endpoint)], crowd(600).run(())).await;
+        assert_eq!(printed.matches("traces are being lost").count(), 1, "{printed}");
+    }
+}
