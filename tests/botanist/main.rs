@@ -6,6 +6,7 @@ mod commands;
 mod harness;
 mod known_answers;
 mod node_scripts;
+mod observing;
 mod os_gardenlinux;
 mod resource_manager;
 mod rollout;

@@ -1,6 +1,5 @@
 //! How a command ends.
 
-use std::io::Write;
 use std::process::ExitCode;
 
 pub(crate) type Result<T = (), E = Error> = std::result::Result<T, E>;
@@ -39,7 +38,7 @@ pub(crate) fn conclude(result: Result) -> ExitCode {
 
 /// Prints a line to standard error. Unlike `eprintln!`, it does not panic if nobody listens.
 pub(crate) fn say(line: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stderr(), "{line}");
+    crate::logging::terminal().say(line);
 }
 
 /// The chain of causes, less those that an earlier message has quoted already.

@@ -42,6 +42,7 @@ fn run(cli: Cli) -> exit::Result {
         logging::init(&cli.logging, cli.command.is_service())?;
         cli.command.run().await
     });
+    logging::flush_traces();
     // A blocked name lookup or credential plugin must not hold up the exit.
     runtime.shutdown_background();
     result

@@ -1,15 +1,28 @@
-//! Logs, which always go to standard error.
+//! Logs and progress, which share standard error, and traces.
 
-use std::io::IsTerminal;
+use std::sync::OnceLock;
 
 use anyhow::Context;
+use flow_observe::terminal::{Style, Terminal, wants_colour};
+use flow_observe::traces::Traces;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer, fmt};
 
 use crate::exit;
 
-const OUR_CRATES: [&str; 5] = ["botanist", "flow", "os_gardenlinux", "resource_manager", "sandbox"];
+const OUR_CRATES: [&str; 7] = [
+    "botanist",
+    "flow",
+    "flow_kube",
+    "flow_observe",
+    "os_gardenlinux",
+    "resource_manager",
+    "sandbox",
+];
+
+static TERMINAL: OnceLock<Terminal> = OnceLock::new();
+static TRACES: OnceLock<Traces> = OnceLock::new();
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Logging")]
@@ -24,6 +37,9 @@ pub(crate) struct Options {
     /// How to write log lines
     #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
     log_format: Format,
+    /// How to show a run: auto, plain, json or quiet [default: json if logs are, else auto]
+    #[arg(long, global = true, value_name = "STYLE")]
+    progress: Option<Style>,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -32,28 +48,54 @@ enum Format {
     Json,
 }
 
+impl Options {
+    fn style(&self) -> Style {
+        self.progress.unwrap_or(match self.log_format {
+            Format::Text => Style::Auto,
+            Format::Json => Style::Json,
+        })
+    }
+}
+
 /// A service logs what it does; any other command has its own output, and logs only trouble.
 pub(crate) fn init(options: &Options, is_service: bool) -> exit::Result {
+    TERMINAL.get_or_init(|| Terminal::stderr(options.style()));
     let level = match options.verbose.saturating_add(is_service.into()) {
         0 => "warn",
         1 => "info",
         2 => "debug",
         _ => "trace",
     };
-    let ours = || OUR_CRATES.map(|name| format!("{name}={level}")).join(",");
+    // Progress tells of failed tasks already.
+    let level_of = |name| if (name, level) == ("flow", "warn") { "error" } else { level };
+    let ours = || OUR_CRATES.map(|name| format!("{name}={}", level_of(name))).join(",");
     let wanted = options.log_filter.clone().unwrap_or_else(ours);
     // The client logs answers that it cannot parse, and those may hold secrets.
     let filter = EnvFilter::try_new(format!("{wanted},kube_client=off"))
         .context("--log-filter")
         .map_err(exit::Error::usage)?;
-    let lines = fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
-    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let lines = fmt::layer().with_writer(|| terminal().writer()).log_internal_errors(false);
     let lines = match options.log_format {
-        Format::Text => lines.with_ansi(colour).boxed(),
+        Format::Text => lines.with_ansi(wants_colour(&std::io::stderr())).boxed(),
         Format::Json => lines.json().boxed(),
     };
+    let traces = Traces::from_env("botanist").map_err(exit::Error::usage)?;
     tracing_subscriber::registry()
         .with(lines.with_filter(filter))
+        .with(TRACES.get_or_init(|| traces).layer())
         .try_init()
         .map_err(exit::Error::failed)
+}
+
+pub(crate) fn terminal() -> &'static Terminal {
+    TERMINAL.get_or_init(|| Terminal::stderr(Style::Auto))
+}
+
+/// The trace of the run that ended last.
+pub(crate) fn trace_id() -> Option<String> {
+    TRACES.get()?.trace_id()
+}
+
+pub(crate) fn flush_traces() {
+    TRACES.get().into_iter().for_each(Traces::shutdown);
 }

@@ -1,36 +1,54 @@
-//! What a run prints on standard error, while it goes on and when it ends.
+//! What a run shows: progress and a summary on standard error, a trace, a page and a report.
 
-use flow::{Event, EventKind, Report, TaskReport};
+use std::path::PathBuf;
 
-use crate::exit::say;
+use anyhow::Context;
+use flow::{Report, Run};
+use flow_observe::pictures::Picture;
 
-pub(crate) fn show(event: &Event<'_>) {
-    let Some(task) = event.task() else { return };
-    let state = match event.kind() {
-        EventKind::TaskWaiting => "waiting",
-        EventKind::TaskRetrying => "retrying",
-        EventKind::TaskEnded => task.state().as_str(),
-        _ => return,
-    };
-    let (at, id) = (event.at().as_secs_f64(), task.id());
-    let line = format!("[{at:6.2}s] {state:<9} {id}{}", explanation(task));
-    say(line.lines().next().unwrap_or_default().replace(char::is_control, " "));
+use crate::{exit, logging, output};
+
+#[derive(Debug, clap::Args)]
+#[group(id = "results")]
+pub(crate) struct Results {
+    /// Print the report as JSON on standard output
+    #[arg(long)]
+    json: bool,
+    /// Write a page with the graph, a timeline, and each task's attempts and errors
+    #[arg(long, value_name = "FILE", value_parser = writable)]
+    html: Option<PathBuf>,
 }
 
-fn explanation(task: TaskReport<'_>) -> String {
-    let error = task.error().map(|error| error.message());
-    let why = task.reason().into_iter().chain(error.as_deref().or(task.waiting()));
-    why.map(|text| format!(": {text}")).collect()
+/// Awaits a run, with its progress shown.
+pub(crate) async fn follow(run: Run) -> Report {
+    let report = run.observe(logging::terminal().progress()).await;
+    report.flushed().await;
+    report
 }
 
-pub(crate) fn summarize(report: &Report, notes: &[String]) {
-    say("");
-    notes.iter().for_each(say);
-    let path: Vec<_> = report.critical_path().into_iter().map(TaskReport::id).collect();
-    say(format_args!("critical path: {}", path.join(" → ")));
-    let seconds = report.duration().as_secs_f64();
-    say(format_args!("{} {} in {seconds:.2}s", report.flow(), report.outcome()));
-    if let Err(failure) = report.result() {
-        say(format_args!("error: {}", failure.message()));
+impl Results {
+    pub(crate) fn show(&self, report: &Report, notes: &[String]) -> exit::Result {
+        let terminal = logging::terminal();
+        terminal.summary(report);
+        let trace = logging::trace_id().map(|id| format!("trace: {id}"));
+        notes.iter().chain(&trace).for_each(|line| terminal.say(line));
+        if self.json {
+            output::print(&(serde_json::to_string(report).map_err(exit::Error::failed)? + "\n"))?;
+        }
+        let Some(path) = &self.html else { return Ok(()) };
+        let saved = Picture::new(report).save_html(path);
+        saved
+            .with_context(|| format!("cannot write {}", path.display()))
+            .map_err(exit::Error::failed)
+    }
+}
+
+/// A mistyped folder should be found before the run, and not after it.
+fn writable(text: &str) -> Result<PathBuf, &'static str> {
+    let path = std::path::absolute(text).map_err(|_| "it must name a file")?;
+    match path.parent() {
+        Some(folder) if !folder.is_dir() => Err("its folder does not exist"),
+        _ if path.is_dir() => Err("it is a folder"),
+        _ => Ok(text.into()),
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use clap::Args as _;
 use flow_kube::{Controller, Endpoints, Lease, Limits};
+use flow_observe::metrics::Metrics;
 use gardener_api::extensions::OPERATION_ANNOTATION;
 use kube::Api;
 use kube::api::ListParams;
@@ -131,6 +132,8 @@ async fn build(args: Args) -> exit::Result<Controller<Shoot>> {
     let teardown = botanist::teardown_flow().map_err(exit::Error::failed)?;
     let (for_teardown, adopt) = (garden.clone(), *adopt);
     let operation = move |shoot| garden.clone().operation(shoot);
+    let metrics = Metrics::new();
+    let measured = metrics.clone();
     let controller = Controller::new(NAME, Api::all(seed.clone()), reconcile, operation)
         .teardown(FINALIZER, teardown, move |shoot| {
             std::future::ready(Ok(for_teardown.teardown(&shoot)))
@@ -143,7 +146,8 @@ async fn build(args: Args) -> exit::Result<Controller<Shoot>> {
         .resync(pace.resync)
         .backoff(Duration::from_secs(1).min(pace.max_backoff), pace.max_backoff)
         .lease(lease)
-        .endpoints(endpoints);
+        .observe(move |_| measured.observer())
+        .endpoints(endpoints.metrics(move || metrics.encode()));
     Ok(match pace.timeout {
         Some(timeout) => controller.timeout(timeout),
         None => controller,

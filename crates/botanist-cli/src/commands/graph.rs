@@ -1,6 +1,7 @@
 //! `botanist graph`.
 
 use botanist::Mode;
+use flow_observe::pictures::Picture;
 
 use crate::{exit, output};
 
@@ -12,6 +13,9 @@ pub(crate) struct Args {
     /// How to write it
     #[arg(long, default_value = "dot")]
     format: Format,
+    /// Also draw the edges that a longer path implies
+    #[arg(long)]
+    all_edges: bool,
     /// The wire format: auto or downloader, which have the same flows
     #[arg(long, default_value_t)]
     mode: Mode,
@@ -25,6 +29,10 @@ enum FlowName {
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum Format {
     Dot,
+    Mermaid,
+    Svg,
+    Html,
+    Json,
 }
 
 pub(crate) fn run(args: &Args) -> exit::Result {
@@ -32,7 +40,12 @@ pub(crate) fn run(args: &Args) -> exit::Result {
         FlowName::Reconcile => botanist::reconcile_flow(),
     };
     let outline = flow.map_err(exit::Error::failed)?.outline();
-    match args.format {
-        Format::Dot => output::print(&outline.dot().reduced().to_string()),
-    }
+    let picture = Picture::new(&outline).all_edges(args.all_edges);
+    output::print(&match args.format {
+        Format::Dot => picture.dot(),
+        Format::Mermaid => picture.mermaid(),
+        Format::Svg => picture.svg(),
+        Format::Html => picture.html(),
+        Format::Json => serde_json::to_string(&outline).map_err(exit::Error::failed)? + "\n",
+    })
 }

@@ -12,15 +12,14 @@ use super::input::{Files, NodeOptions};
 use super::period;
 use crate::landscape::{self, Running, Tenant};
 use crate::signals::Signals;
-use crate::{connect, exit, output, progress};
+use crate::{connect, exit, progress};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
     files: Files,
-    /// Print the report as JSON on standard output
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    results: progress::Results,
     /// Stop the run after this long, such as 10m
     #[arg(long, value_name = "D", value_parser = period)]
     timeout: Option<Duration>,
@@ -84,14 +83,10 @@ pub(crate) async fn run(args: Args) -> exit::Result {
     if let Some(timeout) = args.timeout {
         run = run.timeout(timeout);
     }
-    let report = run.observe(progress::show).await;
-    report.flushed().await;
+    let report = progress::follow(run).await;
 
     refusal(&report)?;
-    progress::summarize(&report, &notes.lines());
-    if args.json {
-        output::print(&(serde_json::to_string(&report).map_err(exit::Error::failed)? + "\n"))?;
-    }
+    args.results.show(&report, &notes.lines())?;
     report.result().or_else(|_| signals.check().and(Err(exit::Error::silent(1))))
 }
 

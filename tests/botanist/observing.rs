@@ -1,0 +1,200 @@
+//! What someone on call sees of a reconcile: its trace, its page, its logs and its graph.
+
+use std::net::TcpListener;
+use std::process::Stdio;
+
+use rustix::process::Signal;
+use serde_json::Value;
+use tokio::process::{Child, Command};
+
+use crate::harness::{Ended, Process, botanist, eventually};
+use crate::scene::Scene;
+
+const IMPATIENT: &str = "--node-timeout=1s";
+const SILENT: &str = "silent: checksum not reported";
+
+/// The example shoot, with a node that never reports.
+async fn stuck() -> Scene {
+    let scene = Scene::reconciled().await;
+    scene.add_node("silent", "edge", "1.27.8", None).await;
+    scene
+}
+
+/// Reconciles again what the scene has reconciled once.
+fn start(scene: &Scene, args: &[&str], variables: &[(&str, &str)]) -> Process {
+    let clusters = ["--seed-kubeconfig=seed.kubeconfig", "--shoot-kubeconfig=shoot.kubeconfig"];
+    let mut command =
+        botanist(&[&["reconcile", "--json", "-f", "manifests.yaml"], &clusters[..], args].concat());
+    Process::start(command.current_dir(scene.stage.path("")).envs(variables.iter().copied()))
+}
+
+/// A real Jaeger on loopback.
+struct Jaeger {
+    collector: String,
+    query: String,
+    _process: Child,
+}
+
+impl Jaeger {
+    async fn start() -> Self {
+        let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let [collector, grpc, query] = listeners.map(|listener| listener.local_addr().unwrap());
+        let unused = [
+            "admin.http.host-port",
+            "http-server.host-port",
+            "query.grpc-server.host-port",
+            "processor.jaeger-binary.server-host-port",
+            "processor.jaeger-compact.server-host-port",
+            "processor.zipkin-compact.server-host-port",
+        ];
+        let process = Command::new("jaeger-all-in-one")
+            .args(unused.map(|flag| format!("--{flag}=127.0.0.1:0")))
+            .arg(format!("--collector.http-server.host-port={collector}"))
+            .arg(format!("--collector.grpc-server.host-port={grpc}"))
+            .arg(format!("--reporter.grpc.host-port={grpc}"))
+            .arg(format!("--query.http-server.host-port={query}"))
+            .env("JAEGER_DISABLED", "true")
+            .stderr(Stdio::null())
+            .kill_on_drop(true)
+            .spawn()
+            .expect("jaeger-all-in-one is on PATH");
+        let collector = format!("http://{collector}/api/traces");
+        let jaeger = Self { collector, query: format!("http://{query}"), _process: process };
+        eventually("Jaeger answers", async || jaeger.get("/api/services").await).await;
+        jaeger
+    }
+
+    fn variables(&self) -> [(&str, &str); 2] {
+        [("OTEL_TRACES_EXPORTER", "jaeger"), ("OTEL_EXPORTER_JAEGER_ENDPOINT", &self.collector)]
+    }
+
+    async fn get(&self, path: &str) -> Option<Value> {
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        client.get(format!("{}{path}", self.query)).send().await.ok()?.json().await.ok()
+    }
+
+    /// The spans of the trace that `run` named, once those of all its tasks are there.
+    async fn spans_of(&self, run: &Ended) -> Vec<Value> {
+        let id = run.stderr.lines().find_map(|line| line.strip_prefix("trace: ")).unwrap();
+        let tasks = run.report()["tasks"].as_array().unwrap().len();
+        let whole = async || {
+            let trace = self.get(&format!("/api/traces/{id}")).await?;
+            let spans = trace["data"][0]["spans"].as_array()?.clone();
+            let ours =
+                spans.iter().filter(|span| tag(span, "task").or(tag(span, "flow")).is_some());
+            (ours.count() == tasks + 1).then_some(spans)
+        };
+        eventually("Jaeger has the whole trace", whole).await
+    }
+}
+
+fn tag<'a>(span: &'a Value, key: &str) -> Option<&'a Value> {
+    span["tags"].as_array()?.iter().find(|tag| tag["key"] == key).map(|tag| &tag["value"])
+}
+
+fn named<'a>(spans: &'a [Value], name: &str) -> &'a Value {
+    spans
+        .iter()
+        .find(|span| span["operationName"] == name)
+        .unwrap_or_else(|| panic!("no span {name}"))
+}
+
+/// The names of the spans that `span` refers to in this way.
+fn related(spans: &[Value], span: &Value, kind: &str) -> Vec<Value> {
+    let references = span["references"].as_array().unwrap().iter();
+    let ids = references.filter(|reference| reference["refType"] == kind);
+    let find = |id: &Value| spans.iter().find(|span| span["spanID"] == *id).unwrap();
+    ids.map(|reference| find(&reference["spanID"])["operationName"].clone()).collect()
+}
+
+#[tokio::test]
+#[ignore = "needs jaeger-all-in-one"]
+async fn jaeger_shows_parents_links_requests_and_the_failed_tasks_error() {
+    let (scene, jaeger) = (stuck().await, Jaeger::start().await);
+    let run = start(&scene, &[IMPATIENT], &jaeger.variables()).end().await.exited(1, SILENT);
+    let (spans, report) = (jaeger.spans_of(&run).await, run.report());
+
+    for task in report["tasks"].as_array().unwrap() {
+        let id = task["id"].as_str().unwrap();
+        let span = named(&spans, id);
+        let parent = id.rsplit_once('/').map_or("reconcile", |(parent, _)| parent);
+        assert_eq!(related(&spans, span, "CHILD_OF"), [parent], "{id}");
+        assert_eq!(task["needs"], Value::from(related(&spans, span, "FOLLOWS_FROM")), "{id}");
+        assert_eq!(tag(span, "state"), Some(&task["state"]), "{id}");
+        let is_critical = report["critical_path"].as_array().unwrap().contains(&task["id"]);
+        assert_eq!(tag(span, "critical_path").is_some(), is_critical, "{id}");
+    }
+    let (failed, error) =
+        (named(&spans, "wait-for-nodes/edge"), &run.task("wait-for-nodes/edge")["error"]);
+    assert_eq!(tag(failed, "error"), Some(&Value::Bool(true)));
+    assert_eq!(tag(failed, "otel.status_description"), Some(&error["message"]));
+    assert_eq!(tag(failed, "severity"), Some(&error["severity"]));
+    assert!(failed["logs"].to_string().contains(SILENT), "{failed}");
+    assert_eq!(tag(named(&spans, "wait-for-nodes/general"), "error"), None);
+
+    let requests = spans.iter().filter(|span| span["operationName"] == "get workers");
+    let callers: Vec<_> = requests.flat_map(|span| related(&spans, span, "CHILD_OF")).collect();
+    assert!(callers.contains(&"deploy-worker".into()), "{callers:?}");
+    let shoot = scene.stage.landscape.shoot().user(botanist_cli::landscape::BOTANIST).unwrap();
+    assert!(!Value::from(spans).to_string().contains(shoot.token()));
+}
+
+#[tokio::test]
+#[ignore = "needs jaeger-all-in-one"]
+async fn a_signal_loses_no_span() {
+    let (scene, jaeger) = (stuck().await, Jaeger::start().await);
+    let mut process = start(&scene, &[], &jaeger.variables());
+    process.says(SILENT).await;
+    process.signal(Signal::TERM);
+    let spans = jaeger.spans_of(&process.end().await.exited(143, "")).await;
+    assert_eq!(tag(named(&spans, "reconcile"), "outcome").unwrap(), "cancelled");
+    let waiting = tag(named(&spans, "wait-for-nodes/edge"), "waiting").unwrap();
+    assert!(waiting.as_str().unwrap().contains(SILENT), "{waiting}");
+}
+
+#[tokio::test]
+async fn a_failed_run_leaves_a_page_and_logs_only_json_on_request() {
+    let scene = stuck().await;
+    let run =
+        scene.run(&[IMPATIENT, "--html=run.html", "--log-format=json", "-v"]).await.exited(1, "");
+    let lines: Vec<Value> =
+        run.stderr.lines().map(|line| serde_json::from_str(line).expect(line)).collect();
+    let has_failed =
+        |line: &Value| line["task"] == "wait-for-nodes/edge" && line["state"] == "failed";
+    assert!(lines.iter().any(has_failed), "{}", run.stderr);
+    assert!(lines.iter().any(|line| line["level"] == "INFO"), "{}", run.stderr);
+    assert!(std::fs::read_to_string(scene.stage.path("run.html")).unwrap().contains(SILENT));
+}
+
+#[tokio::test]
+async fn a_dead_collector_fails_no_run() {
+    let (scene, never_answers) =
+        (Scene::reconciled().await, TcpListener::bind("127.0.0.1:0").unwrap());
+    let endpoint = format!("http://{}", never_answers.local_addr().unwrap());
+    let run =
+        start(&scene, &[], &[("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoint)]).end().await.succeeded();
+    assert_eq!(run.stderr.matches("traces are being lost").count(), 1, "{}", run.stderr);
+}
+
+#[tokio::test]
+async fn a_bad_exporter_or_page_is_refused_before_the_run() {
+    let reconcile = ["reconcile", "--sandbox", "-f", "flows/shoot"];
+    let process = Process::start(botanist(&reconcile).env("OTEL_TRACES_EXPORTER", "zipkin"));
+    process.end().await.exited(2, "OTEL_TRACES_EXPORTER is \"zipkin\"");
+    let args = [&reconcile[..], &["--html=missing/run.html"]].concat();
+    Process::run(&args).await.exited(2, "its folder does not exist");
+}
+
+#[tokio::test]
+async fn the_graph_comes_in_every_format() {
+    for (format, start) in [
+        ("dot", "digraph"),
+        ("mermaid", "flowchart"),
+        ("svg", "<svg"),
+        ("html", "<!doctype"),
+        ("json", "{\"format\":1"),
+    ] {
+        let text = Process::run(&["graph", "--format", format]).await.succeeded().stdout;
+        assert!(text.starts_with(start) && text.contains("Deploying"), "{text}");
+    }
+}
