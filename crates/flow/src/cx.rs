@@ -53,7 +53,8 @@ impl<C> Cx<C> {
     /// Ends when the attempt is asked to stop.
     ///
     /// The task then has its [grace period](crate::TaskBuilder::grace) before its future is
-    /// dropped. Return an error unless the work is complete: `Ok` still counts as success.
+    /// dropped. Return an error unless the work is complete: after a cancel, `Ok` still counts as
+    /// success. After the task's or the attempt's own deadline it does not.
     pub async fn cancelled(&self) {
         self.link.stopped().await;
     }

@@ -173,9 +173,14 @@ impl Retry {
 
     /// The pause after attempt number `made`, for a `chance` from 0 to 1.
     fn pause(&self, made: u32, chance: f64) -> Duration {
-        let cap = self.max_delay.unwrap_or(FOREVER).min(FOREVER);
         let growth = self.factor.powf(f64::from(made.saturating_sub(1))).min(f64::MAX);
-        let pause = (nanos(self.delay) as f64 * growth).min(nanos(cap) as f64);
+        self.vary(nanos(self.delay) as f64 * growth, chance)
+    }
+
+    /// Applies the cap and the jitter to a pause in nanoseconds.
+    fn vary(&self, pause: f64, chance: f64) -> Duration {
+        let cap = self.max_delay.unwrap_or(FOREVER);
+        let pause = pause.min(nanos(cap) as f64);
         let shortest = pause * (1.0 - self.jitter);
         let longest = (pause * (1.0 + self.jitter)).min(nanos(cap) as f64);
         Duration::from_nanos((shortest + (longest - shortest) * chance).round() as u64)
@@ -271,7 +276,10 @@ impl Tries {
             return None;
         }
         match &policy.custom {
-            Some(pauses) => self.custom.get_or_insert_with(|| pauses()).next(),
+            Some(pauses) => {
+                let pause = self.custom.get_or_insert_with(|| pauses()).next()?;
+                Some(policy.vary(nanos(pause) as f64, fastrand::f64()))
+            }
             None => Some(policy.pause(self.made, fastrand::f64())),
         }
     }

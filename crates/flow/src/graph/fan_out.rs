@@ -113,6 +113,11 @@ impl<'g, C: Send + Sync + 'static, V: Send + Sync + 'static> FanOutBuilder<'g, C
         own.conditions = std::mem::take(&mut item_options.conditions);
         own.teardown = item_options.teardown.take();
 
+        if own.teardown.is_some() && matches!(memory, Memory::Remember(_)) {
+            let why = "has run-once items, which its teardown could not forget: set `teardown` after `for_each`";
+            task.graph.unsupported(task.task, why);
+        }
+
         let items_have_teardown = teardown.is_some();
         let item = move |(key, value)| {
             let value = Arc::new(value);

@@ -123,6 +123,9 @@ impl<'g, C: Send + Sync + 'static, I> TaskBuilder<'g, C, I> {
 
     /// Runs each attempt as a Tokio task of its own, so that CPU-heavy bodies run in parallel.
     /// By default the run polls the body itself, which is cheaper.
+    ///
+    /// An attempt that reaches no `.await` within a second of being stopped is left behind, and the
+    /// task is not tried again.
     pub fn spawn(self) -> Self {
         self.set(|options| options.placement = Placement::Spawned)
     }

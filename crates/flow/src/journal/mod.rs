@@ -3,8 +3,8 @@
 //! End a task with [`run_once`](crate::TaskBuilder::run_once), and give the run a
 //! [journal and a key](crate::Run::journal). A later run with the same key takes the task's output
 //! from the journal instead of running it. The task runs again if the key differs, if its
-//! [version](crate::TaskBuilder::version) changed, if that or the output of a run-once task before
-//! it changed, or if the stored output no longer fits its type.
+//! [version](crate::TaskBuilder::version) changed, if a run-once task before it ran again,
+//! or if the stored output no longer fits its type.
 //!
 //! The output is recorded after the body succeeds, so a crash between the two repeats the body.
 //! Outputs are stored as plain JSON: keep secrets out of them.
@@ -59,13 +59,16 @@ impl<J: Journal + ?Sized> Journal for Arc<J> {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     fingerprint: String,
+    /// Random, and part of the fingerprints of later tasks: when this one runs again, so do they.
+    #[serde(default)]
+    stamp: u32,
     output: serde_json::Value,
 }
 
 impl Entry {
     /// An entry such as the engine makes, for testing a journal.
     pub fn new(fingerprint: impl Into<String>, output: serde_json::Value) -> Self {
-        Self { fingerprint: fingerprint.into(), output }
+        Self { fingerprint: fingerprint.into(), stamp: 0, output }
     }
 
     /// The task's output.

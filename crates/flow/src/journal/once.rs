@@ -100,9 +100,7 @@ impl Diary {
                     )
                 }
             };
-            let mut output = entry.output;
-            output.sort_all_objects();
-            link.set_receipt(Receipt { resumed, lineage: identity.then(&output.to_string()) });
+            link.set_receipt(Receipt { resumed, lineage: identity.then(&entry.stamp.to_string()) });
             Ok(value)
         })
     }
@@ -114,7 +112,8 @@ impl Diary {
         value: &Value,
         identity: Lineage,
     ) -> Result<Entry, TaskError> {
-        let entry = Entry::new(identity.fingerprint(), (codec.encode)(value)?);
+        let (fingerprint, output) = (identity.fingerprint(), (codec.encode)(value)?);
+        let entry = Entry { fingerprint, stamp: fastrand::u32(..), output };
         let put = || self.journal.put(&self.key, link.task_id(), entry.clone());
         Retry::exponential(millis(100)).attempts(5).run(put).await?;
         Ok(entry)

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Action, Body, Draft, Edge, EdgeKind, Index, Memory, Options, Placement, Plan, Spec};
+use super::{
+    Action, Body, Draft, Edge, EdgeKind, Index, Memory, Options, Placement, Plan, Spec, body,
+};
+use crate::TaskError;
 
 impl Plan {
     /// The same tasks in reverse, each running its teardown hook.
@@ -20,17 +23,13 @@ impl Plan {
                 (Some(hook), _) => spec.undone_by(hook.clone()),
                 (None, action) if holds_hook[task as usize] => spec.reversed(action.clone()),
                 // Without hooks inside, a subflow needs no context.
-                (None, Action::Group | Action::Subflow(_)) => {
-                    spec.reversed(Action::Group).skipped(NO_TEARDOWN)
-                }
-                (None, _) => spec.reversed(Action::Skip(NO_TEARDOWN)),
+                (None, Action::Group | Action::Subflow(_)) => spec.reversed(Action::Group),
+                (None, _) => spec.without_hook("nothing to tear down"),
             }
         });
         draft.finish()
     }
 }
-
-const NO_TEARDOWN: &str = "nothing to tear down";
 
 impl Draft {
     /// Adds a plan's tasks with their edges turned around, and with the specs that `reverse` gives them.
@@ -91,9 +90,13 @@ impl Spec {
         spec
     }
 
-    fn skipped(mut self, reason: &'static str) -> Spec {
-        let check = Arc::new(move |_: super::Env<'_>| Ok(Some(reason.to_owned())));
-        self.options_mut().conditions.push(super::Condition { check, reads_outputs: false });
-        self
+    /// It is skipped, but the journal must still forget it: what it was done to is going away.
+    pub(crate) fn without_hook(&self, reason: &'static str) -> Spec {
+        match self.options().memory {
+            Memory::Remember(_) => self.undone_by(body(move |_, _| {
+                Ok(move || async move { Err::<(), _>(TaskError::skip(reason)) })
+            })),
+            Memory::None | Memory::Forget => self.reversed(Action::Skip(reason)),
+        }
     }
 }

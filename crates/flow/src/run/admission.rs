@@ -113,6 +113,10 @@ impl Admission {
                 limited.or_else(|| self.in_order.pop_front()).or_else(|| self.by_rank.pop())?;
             if !has_ended(ticket.task()) {
                 self.free -= 1;
+                if self.free == 0 {
+                    // A request that stayed in line would be given a slot that this run cannot use.
+                    self.lanes.iter_mut().for_each(|lane| lane.request = None);
+                }
                 return Some(ticket);
             }
         }

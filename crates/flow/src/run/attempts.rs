@@ -42,6 +42,8 @@ pub(super) struct Active {
     /// When its entry in the timers is due.
     pub(super) timer: Nanos,
     pub(super) span: Span,
+    /// Whether its spawned attempt was aborted.
+    pub(super) is_aborted: bool,
     resumed: bool,
 }
 
@@ -95,7 +97,7 @@ impl Driver {
         if let (Some(timeout), NEVER) = (options.timeout, active.deadline) {
             (active.deadline, active.budget) = (self.now + nanos(timeout), nanos(timeout));
         }
-        active.stage = Stage::Running;
+        (active.stage, active.is_aborted) = (Stage::Running, false);
         active.stage_ends =
             options.attempt_timeout.map_or(NEVER, |timeout| self.now + nanos(timeout));
         let link =
@@ -256,6 +258,14 @@ impl Driver {
                 self.retire(slot, End { cause, ..End::succeeded(Some(output)) });
             }
             (Some(Err(error)), None) => self.handle_error(slot, error),
+            // A minor error from a stopped attempt only echoes the stop; a severe one is news.
+            (Some(Err(error)), Some(Stop::AttemptTimeout)) if error.is_severe() => {
+                self.handle_error(slot, error)
+            }
+            (Some(Err(error)), Some(stop)) if error.is_severe() => {
+                active.tries.last_error = Some(error.into());
+                self.retire_stopped(slot, stop);
+            }
             (result, stop) => {
                 self.handle_stop(slot, stop.unwrap_or(Stop::Halt(Halt::Abort)), result.is_none())
             }
@@ -270,7 +280,7 @@ impl Driver {
                 let error =
                     active.tries.attempt_timed_out(options.attempt_timeout.unwrap_or_default());
                 // Its thread may still be running, and a task must never run twice at once.
-                if was_dropped && options.placement == Placement::Blocking {
+                if was_dropped && options.placement != Placement::Inline {
                     self.retire(slot, End::from_error(active.task, error.into()));
                 } else {
                     self.handle_error(slot, error);
@@ -352,6 +362,7 @@ impl Active {
             stage_ends: NEVER,
             timer: NEVER,
             span: Span::none(),
+            is_aborted: false,
             resumed: false,
         }
     }

@@ -21,6 +21,9 @@ const ALWAYS_RUN_BUDGET: Duration = secs(30);
 /// The least grace for a task that has succeeded and is writing that to the journal.
 const RECORDING_GRACE: Duration = secs(5);
 
+/// An aborted spawned attempt is gone at its next `.await`. One that does not get there is left behind.
+const ABORT_PATIENCE: Duration = secs(1);
+
 impl Halt {
     pub(super) fn root(self) -> Option<Index> {
         match self {
@@ -191,12 +194,14 @@ impl Driver {
             self.hear(slot, news);
         }
         let active = &mut self.slots[slot];
-        if let Some(Work::Spawned(handle)) = &active.work {
-            handle.abort();
-            active.stage_ends = NEVER;
-            self.set_timer(slot);
-        } else {
-            self.conclude(slot, None);
+        match &active.work {
+            Some(Work::Spawned(handle)) if !active.is_aborted => {
+                handle.abort();
+                (active.is_aborted, active.stage_ends) = (true, self.now + nanos(ABORT_PATIENCE));
+                self.set_timer(slot);
+            }
+            Some(Work::Spawned(_)) if self.now < active.stage_ends => self.set_timer(slot),
+            _ => self.conclude(slot, None),
         }
     }
 

@@ -96,6 +96,8 @@ struct Scope {
     halt: Option<Halt>,
     /// How its tasks must end, if it was not allowed to run.
     veto: Option<Ending>,
+    /// What it ran in spite of. Its tasks pass that on to those outside it.
+    defied: Option<Obstacle>,
     /// How it will end, as far as is known.
     ending: Ending,
 }
@@ -106,14 +108,26 @@ pub(super) struct Schedule {
     /// Tasks with no lock left, or with nothing left inside.
     due: VecDeque<Index>,
     is_aborted: bool,
+    has_defiant_scope: bool,
 }
 
 impl Schedule {
     pub(super) fn new(plan: &Plan) -> Self {
-        let run =
-            Scope { task: NONE, unfinished: 0, halt: None, veto: None, ending: Ending::Succeeded };
-        let mut schedule =
-            Self { nodes: Vec::new(), scopes: vec![run], due: VecDeque::new(), is_aborted: false };
+        let run = Scope {
+            task: NONE,
+            unfinished: 0,
+            halt: None,
+            veto: None,
+            defied: None,
+            ending: Ending::Succeeded,
+        };
+        let mut schedule = Self {
+            nodes: Vec::new(),
+            scopes: vec![run],
+            due: VecDeque::new(),
+            is_aborted: false,
+            has_defiant_scope: false,
+        };
         schedule.add(plan);
         schedule.release(RUN, plan.outline.top_level());
         schedule
@@ -206,12 +220,14 @@ impl Schedule {
             Ending::Failed(root) => Ending::Blocked(root),
             other => other,
         });
-        let scope = self.scopes.len() as u32;
+        let (scope, defied) = (self.scopes.len() as u32, self.nodes[task as usize].obstacle);
+        self.has_defiant_scope |= defied.is_some() && veto.is_none();
         self.scopes.push(Scope {
             task,
             unfinished: 0,
             halt: None,
             veto,
+            defied,
             ending: ending.unwrap_or(Ending::Succeeded),
         });
         self.nodes[task as usize].own_scope = scope;
@@ -250,6 +266,11 @@ impl Schedule {
             Ending::Cancelled(halt) => worse(node.obstacle, Some(Obstacle::Halt(halt))),
         };
         for (dependent, kind) in tasks.dependents(task) {
+            let obstacle = if self.has_defiant_scope {
+                worse(obstacle, self.defied_between(tasks, task, dependent))
+            } else {
+                obstacle
+            };
             let node = &mut self.nodes[dependent as usize];
             if obstacle.is_some() {
                 node.obstacle = worse(node.obstacle, obstacle);
@@ -275,6 +296,16 @@ impl Schedule {
                 self.due.push_back(scope.task);
             }
         }
+    }
+
+    /// The obstacle that an always-run group around `task` defied, if `dependent` is outside that group.
+    fn defied_between(&self, tasks: &Tasks, task: Index, dependent: Index) -> Option<Obstacle> {
+        let groups = tasks
+            .ancestors(task)
+            .filter_map(|group| Some((group, self.scopes[self.scope_of(group)].defied?)));
+        let mut left =
+            groups.filter(|&(group, _)| tasks.ancestors(dependent).all(|around| around != group));
+        left.next().map(|(_, obstacle)| obstacle)
     }
 
     /// Halts a scope and those inside it, except for tasks that always run.

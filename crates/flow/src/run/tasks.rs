@@ -84,6 +84,13 @@ impl Tasks {
             .map(|&(dependent, kind)| (part.first + dependent, kind))
     }
 
+    /// The tasks around this one that edges can lead out of: those of its own plan.
+    pub(super) fn ancestors(&self, task: Index) -> impl Iterator<Item = Index> {
+        let (part, local) = self.locate(task);
+        let parent = |task: &Index| part.plan.outline.names.parent(*task);
+        std::iter::successors(parent(&local), parent).map(|ancestor| part.first + ancestor)
+    }
+
     pub(super) fn top_level(&self) -> impl Iterator<Item = Index> {
         self.parts[0].plan.outline.top_level()
     }

@@ -167,3 +167,41 @@ async fn a_cancelled_task_says_what_it_was_waiting_for() {
         "flow \"nodes\" timed out after 1m: task \"wait\" was waiting: node-3 is outdated"
     );
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_spawned_task_that_never_yields_cannot_hold_the_run() {
+    let mut graph = Graph::<(CancelToken, std::sync::Barrier)>::new("hog");
+    graph.task("hog").spawn().run(|cx| async move {
+        cx.0.cancel();
+        Ok(cx.1.wait().is_leader())
+    });
+    let context = std::sync::Arc::new((CancelToken::new(), std::sync::Barrier::new(2)));
+    let run = graph.build().unwrap().run(context.clone()).abort_on(context.0.clone());
+    // Keeps the other worker awake: an idle one would leave the timers to the one that is stuck.
+    let awake = tokio::spawn(async {
+        loop {
+            tokio::task::yield_now().await;
+        }
+    });
+    let report = run.await;
+    context.1.wait();
+    awake.abort();
+    report.assert_reason("hog", "aborted");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_severe_error_during_the_grace_period_is_kept() {
+    let mut graph = Graph::<()>::new("late");
+    let body = |cx| async { work(2).await.and(fail(cx).await) };
+    graph
+        .task("attempt")
+        .attempt_timeout(secs(1))
+        .grace(secs(5))
+        .retry(Retry::every(secs(1)).attempts(3))
+        .run(body);
+    graph.task("task").timeout(secs(1)).grace(secs(5)).run(body);
+    let report = graph.build().unwrap().run(()).await;
+    report
+        .assert_attempts("attempt", 1)
+        .assert_failed("task", "timed out after 1s; last error: broken");
+}

@@ -214,3 +214,29 @@ async fn a_journal_is_locked_and_survives_sigkill() {
         );
     }
 }
+
+#[tokio::test]
+async fn what_was_undone_is_done_again_with_all_that_followed_it() {
+    let mut graph = Graph::<Log>::new("undone");
+    let create = graph.task("create").teardown(ok).run_once(note);
+    graph
+        .task("configure")
+        .after(create)
+        .for_each(|_| Ok(vec![("x", ())]))
+        .run_once(|cx, _| note(cx));
+    graph.task("label").run_once(note);
+    graph.rollback(create, |cx, _| ok(cx));
+    let (flow, journal, log) = (graph.build().unwrap(), MemoryJournal::new(), Log::default());
+    let run = || flow.run(log.clone()).journal(journal.clone(), "key");
+
+    run().await.rollback().await.assert_succeeded();
+    log.take();
+    run().await.assert_succeeded();
+    assert_eq!(log.take(), ["create", "configure/x"]);
+    flow.teardown(log.clone())
+        .journal(journal.clone(), "key")
+        .await
+        .assert_reason("label", "nothing to tear down");
+    run().await.assert_succeeded();
+    assert_eq!(log.take(), ["create", "label", "configure/x"]);
+}

@@ -93,3 +93,15 @@ async fn a_queued_task_names_its_limit_and_gives_up_its_place_when_cancelled() {
     holder.await.unwrap().assert_succeeded();
     assert_eq!(limit.available(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_is_full_keeps_no_shared_slot_from_others() {
+    let limit = Limit::new("shared", 1);
+    let flow = limited([&limit, &limit]);
+    let mut full = Graph::<()>::new("full");
+    full.task("limited").limit(&limit).run(ok);
+    full.task("long").run(|_| work(100));
+    let full = full.build().unwrap().run(()).concurrency(1);
+    let (_, _, last) = tokio::join!(biased; flow.run(()), full, flow.run(()));
+    assert_eq!(last.duration(), secs(4));
+}

@@ -156,3 +156,15 @@ async fn an_always_run_subflow_runs_whole_after_a_cancel() {
     let report = graph.build().unwrap().run(()).cancel_on(after(1)).await;
     assert_eq!((report.outcome(), report.output(tidy).as_deref()), (Outcome::Cancelled, Some(&4)));
 }
+
+#[tokio::test]
+async fn blocking_passes_through_the_members_of_an_always_run_group() {
+    let mut graph = Graph::<()>::new("through");
+    let broken = graph.task("broken").run(fail);
+    let group = graph.task("group").after(broken).always().group();
+    let first = graph.task("first").inside(group).run(ok);
+    graph.task("second").inside(group).after(first).run(ok);
+    graph.task("outside").after(first).run(ok);
+    let report = graph.build().unwrap().run(()).await;
+    report.assert_state("group/second", State::Succeeded).assert_state("outside", State::Blocked);
+}

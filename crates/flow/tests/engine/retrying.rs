@@ -226,3 +226,10 @@ async fn backoff_policies_and_errors_are_accepted() {
     assert_eq!(attempt_starts(&report, "task"), [0, 2, 7].map(secs));
     assert!(report.result().unwrap_err().is_severe());
 }
+
+#[tokio::test(start_paused = true)]
+async fn listed_pauses_are_capped_and_end_the_retries() {
+    let report =
+        run_one(Retry::with_delays(|| [secs(1), secs(9)]).max_delay(secs(4)), refuse).await;
+    assert_eq!(attempt_starts(&report, "task"), [0, 1, 5].map(secs));
+}
