@@ -2,12 +2,15 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "these are tests")]
 
+mod chaos;
 mod commands;
+mod controller;
 mod harness;
 mod known_answers;
 mod node_scripts;
 mod observing;
 mod os_gardenlinux;
+mod reconcile;
 mod resource_manager;
 mod rollout;
 mod safety;

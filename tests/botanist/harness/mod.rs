@@ -3,6 +3,7 @@
 #![allow(dead_code, unused_imports, reason = "the benchmarks share this, and use other parts")]
 
 mod files;
+pub(crate) mod fleet;
 mod objects;
 mod process;
 mod proxy;
