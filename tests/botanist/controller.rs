@@ -1,6 +1,7 @@
 //! `botanist controller`, under the RBAC that `botanist manifests` prints.
 
 use std::collections::BTreeSet;
+use std::slice::from_ref;
 
 use botanist_cli::landscape::Counterpart;
 use gardener_api::extensions::OPERATION_ANNOTATION;
@@ -37,7 +38,7 @@ async fn a_shoot_is_created_changed_and_deleted_with_no_more_than_the_printed_ri
     let stage = Stage::new().await;
     let fleet = Fleet::install(&stage).await;
     let mut files = member("life", 2);
-    fleet.prepare(&[files.clone()]).await;
+    fleet.prepare(from_ref(&files)).await;
     let theirs = json!({"metadata": {"name": "theirs"}});
     create(&Api::<ConfigMap>::namespaced(stage.seed.clone(), &files.seed_namespace()), theirs)
         .await;
@@ -151,7 +152,7 @@ async fn mistakes_are_reported_in_the_status_and_mending_them_starts_a_run() {
     let stage = Stage::new().await;
     let fleet = Fleet::install(&stage).await;
     let mut files = member("typo", 1);
-    fleet.prepare(&[files.clone()]).await;
+    fleet.prepare(from_ref(&files)).await;
     let _replica = fleet.start("mender", None, &[]).await;
     let stalls_on = async |text| {
         until(&fleet.shoots, "typo", |shoot| is(shoot, "Stalled") && status_mentions(shoot, text))
@@ -200,8 +201,8 @@ async fn a_namesake_neither_overwrites_nor_deletes_another_shoots_objects() {
     let mut namesake = files.clone();
     namesake.shoot["metadata"]["namespace"] = "demo".into();
     namesake.pools()[0]["name"] = "intruder".into();
-    fleet.prepare(&[namesake.clone()]).await;
-    fleet.prepare(&[files.clone()]).await;
+    fleet.prepare(from_ref(&namesake)).await;
+    fleet.prepare(from_ref(&files)).await;
     let _replica = fleet.start("twins", None, &[]).await;
     fleet.apply(&files).await;
     fleet.ready(&files).await;
@@ -222,7 +223,7 @@ async fn a_wait_shows_in_the_status_and_on_the_page_and_a_deletion_cuts_it_short
     let stage = Stage::without(&[Counterpart::OsGardenlinux]).await;
     let fleet = Fleet::install(&stage).await;
     let files = member("stuck", 1);
-    fleet.prepare(&[files.clone()]).await;
+    fleet.prepare(from_ref(&files)).await;
     let mut replica = fleet.start("waiter", None, &[]).await;
     fleet.apply(&files).await;
     let reason = "no extension of type gardenlinux has picked it up";

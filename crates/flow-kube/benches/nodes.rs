@@ -40,7 +40,8 @@ async fn main() -> Result {
     println!("a node is {} bytes of JSON, before managed fields", node(0).to_string().len());
     println!("nodes  objects   first list  after the last report  peak memory");
     // `cargo test --benches` passes no `--bench`, and gets a quick trial.
-    let defaults = if std::env::args().any(|it| it == "--bench") { vec![500, 5000] } else { vec![20] };
+    let defaults =
+        if std::env::args().any(|it| it == "--bench") { vec![500, 5000] } else { vec![20] };
     for count in if counts.is_empty() { defaults } else { counts } {
         let sandbox = Sandbox::start().await?;
         let kubeconfig = sandbox.dir().join("kubeconfig");

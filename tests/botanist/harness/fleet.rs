@@ -39,8 +39,7 @@ impl<'a> Fleet<'a> {
             api_of(&stage.seed, object).patch(&object.name_any(), &strict, &patch).await.unwrap();
         }
         let example = Files::example();
-        let api =
-            |object: &Value| api_of(&stage.seed, &dynamic(object));
+        let api = |object: &Value| api_of(&stage.seed, &dynamic(object));
         let (shoots, profiles) = (api(&example.shoot), api(&example.profile));
         create(&profiles, example.profile).await;
         Self { stage, manifests, shoots, profiles }
@@ -65,7 +64,8 @@ impl<'a> Fleet<'a> {
         }
         let user = self.stage.landscape.seed().service_account(NAMESPACE, name).await.unwrap();
         let profiles = api_of(&user.client().unwrap(), &dynamic(&Files::example().profile));
-        eventually("the rights are in force", async || profiles.list(&<_>::default()).await.ok()).await;
+        eventually("the rights are in force", async || profiles.list(&<_>::default()).await.ok())
+            .await;
         user
     }
 

@@ -131,20 +131,19 @@ async fn run_built(shapes: &[Shape]) -> Result<()> {
                 black_box(event.task().map(|task| task.state()));
             })
         };
-        let seconds =
-            medians([
-                &|| async { read_report(&flow.run(()).await) }.boxed(),
-                &|| floor.run(NO_OP).boxed(),
-                &|| async { read_report(&observed().await) }.boxed(),
-                &|| {
-                    observed()
+        let seconds = medians([
+            &|| async { read_report(&flow.run(()).await) }.boxed(),
+            &|| floor.run(NO_OP).boxed(),
+            &|| async { read_report(&observed().await) }.boxed(),
+            &|| {
+                observed()
                         .then(|report| async move {
                             report.flushed().map(|()| read_report(&report)).await
                         })
                         .boxed()
-                },
-            ])
-            .await?;
+            },
+        ])
+        .await?;
         let [flow, floor, observed, flushed] = micros_per_task(seconds, shape);
         let (over_floor, over_plain) = (flow / floor, observed / flow);
         println!(

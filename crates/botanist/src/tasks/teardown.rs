@@ -85,7 +85,7 @@ pub fn teardown_flow() -> Result<Flow<Teardown>, BuildError> {
     graph.build()
 }
 
-/// The Cluster, if it is ours. Skipping this skips everything.
+/// The Cluster, if there is one. Skipping this skips everything.
 async fn inspect(op: Cx<Teardown>) -> Result<Option<Cluster>> {
     let clusters = Api::<Cluster>::all(op.seed.clone());
     let Some(cluster) = clusters.get_opt(&op.seed_namespace).await.classify()? else {
@@ -97,7 +97,7 @@ async fn inspect(op: Cx<Teardown>) -> Result<Option<Cluster>> {
         let reason = format!("{} belongs to the Shoot {namespace}/{name}", op.seed_namespace);
         return Err(TaskError::skip(reason));
     }
-    Ok(Some(cluster).filter(objects::is_ours))
+    Ok(Some(cluster))
 }
 
 async fn delete_extensions<K: Extension + Object>(op: Cx<Teardown>) -> Result {
@@ -130,21 +130,24 @@ async fn delete_all<K: Object>(api: &Api<K>, fields: &str) -> Result {
 
 /// The resource manager made the downloader's account and token at our request, and leaves them.
 async fn revoke_tokens(op: Cx<Teardown>, cluster: Arc<Option<Cluster>>) -> Result {
-    if cluster.is_none() {
-        return Err(TaskError::skip("the shoot has no Cluster of ours"));
-    }
+    let Some(cluster) = &*cluster else {
+        return Err(TaskError::skip("the shoot was never reconciled"));
+    };
     let Some(shoot) = connect::stored_client(&op.api(), op.internal).await? else {
         return Err(TaskError::skip("the shoot's kubeconfig is gone"));
     };
-    let accounts = Api::<ServiceAccount>::namespaced(shoot.clone(), KUBE_SYSTEM);
-    accounts.delete_opt(DOWNLOADER, &DeleteParams::default()).await.classify()?;
-    let secrets = Api::<Secret>::namespaced(shoot, KUBE_SYSTEM);
-    secrets.delete_opt(DOWNLOADER, &DeleteParams::default()).await.classify()?;
+    let secrets = Api::<Secret>::namespaced(shoot.clone(), KUBE_SYSTEM);
+    // In an adopted shoot they were gardenlet's first, and they carry no label to say otherwise.
+    if objects::is_ours(cluster) {
+        let accounts = Api::<ServiceAccount>::namespaced(shoot, KUBE_SYSTEM);
+        accounts.delete_opt(DOWNLOADER, &DeleteParams::default()).await.classify()?;
+        secrets.delete_opt(DOWNLOADER, &DeleteParams::default()).await.classify()?;
+    }
     delete_all(&secrets, &format!("type={BOOTSTRAP_TOKEN_TYPE}")).await
 }
 
 async fn delete_cluster(op: Cx<Teardown>, cluster: Arc<Option<Cluster>>) -> Result {
-    match &*cluster {
+    match Option::as_ref(&cluster).filter(|cluster| objects::is_ours(*cluster)) {
         Some(cluster) => objects::delete(&Api::<Cluster>::all(op.seed.clone()), cluster).await,
         None => Err(TaskError::skip("the shoot has no Cluster of ours")),
     }
