@@ -64,6 +64,10 @@ async fn a_foreign_cluster_is_read_but_never_written_even_when_adopting() {
     assert_eq!(run.task("deploy-cluster")["state"], "skipped");
     assert_eq!(clusters.get(&name).await.unwrap(), before);
     assert_eq!(scene.worker().await.spec.pools[0].kubernetes_version.as_deref(), Some("1.27.8"));
+
+    // Their Cluster does not record the image that was defaulted, and yet it must stay.
+    scene.files.profile["spec"]["machineImages"][0]["versions"][0]["version"] = "1312.0.0".into();
+    assert_eq!(scene.writes_of(&[]).await, [""; 0]);
 }
 
 #[tokio::test]

@@ -93,10 +93,10 @@ update_bootstrap_kubeconfig() {
     rm -f "$KUBELET/kubeconfig-bootstrap" "$STATE/credentials/bootstrap-token"
     return
   fi
-  local token=$BOOTSTRAP_TOKEN
-  if [[ -z $token && -f $STATE/credentials/bootstrap-token ]]; then
-    token=$(<"$STATE/credentials/bootstrap-token")
-  fi
+  # The machine's own token comes first, since the shared one may have expired in an old script.
+  local token
+  token=$(grep --no-messages --line-regexp --extended-regexp '[a-z0-9]{6}\.[a-z0-9]{16}' "$STATE/credentials/bootstrap-token") ||
+    token=$BOOTSTRAP_TOKEN
   if [[ -z $token ]]; then
     echo "the kubelet has no client certificate, and there is no bootstrap token to get one with" >&2
     return
@@ -193,8 +193,9 @@ apply_configuration() {
   systemctl daemon-reload
   for unit in "${UNITS[@]}"; do
     if [[ $unit != docker.service && $unit != var-lib.mount && $unit != "$DOWNLOADER_UNIT" ]]; then
-      systemctl enable --quiet -- "$unit"
-      systemctl restart --no-block -- "$unit"
+      # Failing the run would restart all the other units again, twice a minute.
+      systemctl enable --quiet -- "$unit" || echo "cannot enable $unit" >&2
+      systemctl restart --no-block -- "$unit" || echo "cannot restart $unit" >&2
     fi
   done
   remove_orphans

@@ -16,6 +16,6 @@ else
       systemctl disable --now "$unit"
     fi
   done
-  # Stopping the server leaves open sessions alive.
-  pkill --exact 'sshd(-session)?' || true
+  # Stopping the server leaves open sessions alive. Those inside pods are none of our business.
+  pkill --ns 1 --nslist mnt --exact 'sshd(-session)?' || true
 fi

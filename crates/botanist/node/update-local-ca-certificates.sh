@@ -1,15 +1,19 @@
 #!/bin/bash
-# Rebuilds the trust store with the shoot's certificate authorities in it.
+# Makes the system trust the shoot's certificate authorities.
 set -euo pipefail
-shopt -s nullglob
 
-if [[ -f /etc/debian_version ]]; then
-  # /usr is read-only on Garden Linux. Our directory takes the usual one's place, so it must hold
-  # that one's certificates too.
-  for certificate in /usr/local/share/ca-certificates/*.crt; do
-    cp "$certificate" /var/lib/ca-certificates-local/
-  done
-  /usr/sbin/update-ca-certificates --fresh --localcertsdir /var/lib/ca-certificates-local
-else
-  /usr/sbin/update-ca-certificates --fresh
+declare -r BUNDLE=/var/lib/ca-certificates-local/ROOTcerts.crt
+declare -r ANCHORS=/var/lib/ssl/anchors
+declare -a options=(--fresh)
+
+# Where the tool lacks this option, it finds the bundle's twin in /etc/pki/trust/anchors.
+if grep --quiet -e --localcertsdir "$(command -v update-ca-certificates)"; then
+  rm -rf "$ANCHORS"
+  mkdir -p "$ANCHORS"
+  # OpenSSL indexes only files that hold a single certificate.
+  awk -v folder="$ANCHORS" '/-----BEGIN CERTIFICATE-----/ { file = folder "/shoot-" ++count ".crt" } file { print >file }' "$BUNDLE"
+  # The image's own additions must stay trusted.
+  ln --symbolic /usr/local/share/ca-certificates "$ANCHORS/image"
+  options+=(--localcertsdir "$ANCHORS")
 fi
+update-ca-certificates "${options[@]}"

@@ -1,7 +1,8 @@
 //! The Cluster, from which extensions learn about the shoot.
 
-use gardener_api::extensions::{Cluster, ClusterSpec, OPERATION_ANNOTATION};
-use gardener_api::garden::{API_VERSION, Manifest, Shoot};
+use gardener_api::Version;
+use gardener_api::extensions::{Cluster, ClusterSpec, OPERATION_ANNOTATION, Worker};
+use gardener_api::garden::{API_VERSION, Manifest, Pool, Shoot};
 use serde_json::{Value, json};
 
 use super::{Result, owned, size};
@@ -33,8 +34,26 @@ pub(crate) fn cluster(input: &Input, admitted: &Manifest<Shoot>) -> Result<Clust
 }
 
 /// The Shoot that was last written to a Cluster, by us or by gardenlet.
-pub(crate) fn previous_shoot(cluster: &Cluster) -> Manifest<Shoot> {
-    Manifest::decode(cluster.spec.shoot.clone()).0
+pub(crate) fn previous_shoot(cluster: &Cluster) -> Shoot {
+    Shoot::clone(&Manifest::decode(cluster.spec.shoot.clone()).0)
+}
+
+/// Puts the versions that a Worker's machines run before those that `shoot` records.
+pub(crate) fn prefer_running_versions(shoot: &mut Shoot, worker: &Worker) {
+    let running = worker.spec.pools.iter().map(|live| {
+        let (mut pool, image) = (Pool::default(), live.machine_image.clone().unwrap_or_default());
+        pool.name.clone_from(&live.name);
+        pool.kubernetes.version = live.kubernetes_version.clone().unwrap_or_default();
+        pool.machine.architecture = live.architecture.clone().unwrap_or_default();
+        (pool.machine.image.name, pool.machine.image.version) = (image.name, image.version);
+        pool
+    });
+    shoot.spec.provider.workers.splice(..0, running);
+    if shoot.spec.kubernetes.version.is_empty() {
+        let versions = shoot.pools().iter().map(|pool| pool.kubernetes.version.clone());
+        shoot.spec.kubernetes.version =
+            versions.max_by_key(|text| text.parse::<Version>().ok()).unwrap_or_default();
+    }
 }
 
 fn stable(mut object: Value, status: &[&str]) -> Value {

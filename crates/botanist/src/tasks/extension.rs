@@ -9,9 +9,9 @@ use gardener_api::extensions::{
     CONFIRM_DELETION_ANNOTATION, Extension, ExtensionStatus, OPERATION_ANNOTATION,
     TIMESTAMP_ANNOTATION,
 };
-use gardener_api::status::{LastError, OperationState};
+use gardener_api::status::{LastError, LastOperation, OperationState};
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
 use kube::api::{PartialObjectMeta, Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
@@ -23,15 +23,33 @@ use crate::Operation;
 /// How long an extension may keep failing before the wait gives up on it.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// The [`operation_mark`] from before a request that left the generation as it was. It is kept on
+/// the object, so that a later run knows too whether that request was ever answered.
+const SUPERSEDED: &str = "botanist.espalier.dev/superseded-operation";
+
 /// A reconcile that has been asked for, now or by an earlier run.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Request {
     name: String,
     content: Option<String>,
-    /// The generation and the time of the last operation before it. A status that still has
-    /// both is no answer. This compares no two clocks.
-    earlier_operation: Option<(Option<i64>, Time)>,
+    /// A status that still has this [`operation_mark`] is no answer.
+    superseded: Option<String>,
+    /// Whether an operation on the same generation was under way, whose end is no answer either.
+    interrupted: bool,
     earlier_error: Option<LastError>,
+}
+
+fn last_operation(live: &impl Extension) -> Option<&LastOperation> {
+    live.extension_status()?.last_operation.as_ref()
+}
+
+/// Tells one state of the last operation from the next, without comparing two machines' clocks.
+fn operation_mark(live: &impl Extension) -> Option<String> {
+    Some(format!("{}/{}", live.meta().generation?, last_operation(live)?.last_update_time.0))
+}
+
+fn is_processing(live: &impl Extension) -> bool {
+    last_operation(live).is_some_and(|operation| operation.state == OperationState::Processing)
 }
 
 /// Sends the stamped `desired`, unless the extension has it and is done with it or at work on it.
@@ -41,21 +59,24 @@ pub(super) async fn deploy<K: Extension + Object>(
     live: Option<&K>,
     force: bool,
 ) -> Result<Request> {
-    let status = live.and_then(Extension::extension_status);
     let mut request = Request {
         name: desired.name_any(),
         content: objects::last_sent(&desired).cloned(),
-        earlier_operation: None,
-        earlier_error: status.and_then(|status| status.last_error.clone()),
+        superseded: live.and_then(|live| live.annotations().get(SUPERSEDED).cloned()),
+        interrupted: false,
+        earlier_error: live.and_then(|live| live.extension_status()?.last_error.clone()),
     };
-    if !force && live.is_some_and(|live| objects::was_sent(&desired, live) && !needs_push(live)) {
-        return Ok(request);
-    }
-    if let Some((live, operation)) = live.zip(status.and_then(|s| s.last_operation.as_ref())) {
-        request.earlier_operation =
-            Some((live.meta().generation, operation.last_update_time.clone()));
-        if objects::was_sent(&desired, live) || json!(desired)["spec"] == json!(live)["spec"] {
-            // With no new generation, only the answer's time is new, and it has whole seconds.
+    if let Some(live) = live {
+        let was_sent = objects::was_sent(&desired, live);
+        if was_sent && !force && !needs_push(live) {
+            return Ok(request);
+        }
+        request.superseded = operation_mark(live);
+        let keeps_generation = was_sent || json!(desired)["spec"] == json!(live)["spec"];
+        if let Some(mark) = request.superseded.clone().filter(|_| keeps_generation) {
+            request.interrupted = is_processing(live);
+            desired.annotations_mut().insert(SUPERSEDED.to_owned(), mark);
+            // Only the answer's time will be new, and it has whole seconds.
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
@@ -66,40 +87,43 @@ pub(super) async fn deploy<K: Extension + Object>(
     Ok(request)
 }
 
-/// Whether the object will stay unready unless we ask again: it has failed, or was edited.
+/// Whether the object will stay unready unless we ask again: it has failed, it was edited, or the
+/// extension took a request and never answered.
 fn needs_push(live: &impl Extension) -> bool {
-    let Some(status) = live.extension_status().filter(|_| live.requested_operation().is_none())
-    else {
-        return false;
-    };
-    match status.last_operation.as_ref().map(|operation| &operation.state) {
+    let observed = live.extension_status().and_then(|status| status.observed_generation);
+    match last_operation(live).map(|operation| &operation.state) {
+        _ if live.requested_operation().is_some() => false,
         None | Some(OperationState::Processing | OperationState::Pending) => false,
-        Some(OperationState::Succeeded) => status.observed_generation != live.meta().generation,
+        Some(OperationState::Succeeded) => {
+            observed != live.meta().generation
+                || live.annotations().get(SUPERSEDED) == operation_mark(live).as_ref()
+        }
         Some(_) => true,
     }
 }
 
 impl Request {
     pub(super) async fn answer<K: Extension + Object>(&self, op: &Operation) -> Result<K> {
-        let check = |live: &K| self.check(live).and_then(|()| Check::Ready(live.clone()));
+        let mut request = self.clone();
+        let check = |live: &K| request.check(live).and_then(|()| Check::Ready(live.clone()));
         op.watches.until(&op.api(), &self.name, check).await
     }
 
-    fn check(&self, live: &impl Extension) -> Check {
+    fn check(&mut self, live: &impl Extension) -> Check {
         if objects::last_sent(live) != self.content.as_ref() {
             return Check::Failed(TaskError::severe("another run has changed it since"));
         }
         let extension = live.extension_type();
         if live.requested_operation().is_some() {
+            if self.interrupted && !is_processing(live) {
+                self.superseded = operation_mark(live);
+            }
             return Check::waiting(format!("no extension of type {extension} has picked it up"));
         }
         let nothing = ExtensionStatus::default();
         let status = live.extension_status().unwrap_or(&nothing);
-        let generation = live.meta().generation;
-        let operation = status.last_operation.as_ref().filter(|operation| {
-            self.earlier_operation != Some((generation, operation.last_update_time.clone()))
-        });
-        let observed = status.observed_generation == generation;
+        let operation = last_operation(live).filter(|_| operation_mark(live) != self.superseded);
+        let observed = status.observed_generation == live.meta().generation;
         let has_failed =
             observed && operation.is_some_and(|o| o.state != OperationState::Processing);
         match (&status.last_error, operation) {
@@ -165,11 +189,9 @@ mod tests {
     }
 
     fn verdict(before: &Worker, now: &Worker) -> &'static str {
-        let status = before.extension_status().unwrap().clone();
-        let time = status.last_operation.unwrap().last_update_time;
-        let request = Request {
-            earlier_operation: Some((before.metadata.generation, time)),
-            earlier_error: status.last_error,
+        let mut request = Request {
+            superseded: operation_mark(before),
+            earlier_error: before.extension_status().unwrap().last_error.clone(),
             ..Request::default()
         };
         match request.check(now) {
@@ -195,6 +217,28 @@ mod tests {
         assert_eq!(verdict(&before, &worker((1, 1), "Processing", 1, Some("old"))), "waiting");
         assert_eq!(verdict(&before, &worker((1, 1), "Error", 2, Some("old"))), "failing");
         assert_eq!(verdict(&before, &worker((1, 1), "Processing", 3, Some("new"))), "failing");
+    }
+
+    #[test]
+    fn the_end_of_an_interrupted_operation_is_no_answer() {
+        let superseded = operation_mark(&worker((1, 1), "Processing", 0, None));
+        let mut request = Request { superseded, interrupted: true, ..Request::default() };
+        let mut ended = worker((1, 1), "Succeeded", 5, None);
+        ended.annotations_mut().insert(OPERATION_ANNOTATION.into(), "reconcile".into());
+        for live in [ended, worker((1, 1), "Succeeded", 5, None)] {
+            assert!(matches!(request.check(&live), Check::Waiting(_)));
+        }
+        assert!(matches!(request.check(&worker((1, 1), "Succeeded", 9, None)), Check::Ready(())));
+    }
+
+    #[test]
+    fn a_request_that_was_taken_but_never_answered_is_sent_again() {
+        let mark = operation_mark(&worker((1, 1), "Succeeded", 0, None)).unwrap();
+        for (second, expected) in [(0, true), (1, false)] {
+            let mut live = worker((1, 1), "Succeeded", second, None);
+            live.annotations_mut().insert(SUPERSEDED.into(), mark.clone());
+            assert_eq!(needs_push(&live), expected);
+        }
     }
 
     #[test]

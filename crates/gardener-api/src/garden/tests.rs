@@ -154,6 +154,11 @@ fn each_mistake_is_reported_once_at_its_field() {
         ("/pool/labels/a", json!("b --v=9"), "pool.labels.a"),
         ("/pool/sysctls/a.b", json!("1\nc = 2"), "pool.sysctls[\"a.b\"]"),
         ("/pool/kubeletDataVolumeName", json!("gone"), "pool.kubeletDataVolumeName"),
+        (
+            "/pool/labels",
+            json!({crate::labels::KUBERNETES_VERSION: "1.20.0"}),
+            "pool.labels[\"worker.gardener.cloud/kubernetes-version\"]",
+        ),
         ("/pool/caBundle", json!("text"), "pool.caBundle"),
     ] {
         let (_, findings) = admit(shoot(&[(pointer, value)]), None);

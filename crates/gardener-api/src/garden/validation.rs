@@ -208,6 +208,10 @@ impl Pool {
         for (key, value) in &self.labels {
             let checked = syntax::label_key(key).and(syntax::label_value(value));
             findings.check(at.key("labels").key(key), checked);
+            if key == labels::KUBERNETES_VERSION {
+                findings
+                    .error(at.key("labels").key(key), "is set from the pool's version; remove it");
+            }
         }
         for key in self.annotations.keys() {
             findings.check(at.key("annotations").key(key), syntax::label_key(&key.to_lowercase()));

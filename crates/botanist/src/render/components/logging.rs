@@ -1,5 +1,7 @@
 //! valitail, which ships a node's journal and its system pods' logs to the seed.
 
+use gardener_api::names::KUBE_SYSTEM;
+use gardener_api::resources::MANAGED_BY_LABEL;
 use serde_json::{Value, json};
 
 use super::{daemon, oneshot};
@@ -50,80 +52,66 @@ fn switched_off() -> Parts {
     })
 }
 
+/// The label names, and the values of `job` and `origin`, are those that the seed's queries use.
 fn configuration(host: &str, api_server: &str) -> Value {
-    const WATCHED_UNITS: &str = r"kernel|(kubelet|docker|containerd|gardener-node-agent)\.service";
-    let mut other_units =
-        journal("combine-journal", "systemd-combine-journal", "drop", WATCHED_UNITS);
-    // Packing the unit into the line keeps their number out of the log store's index.
-    other_units["pipeline_stages"] =
-        json!([{"pack": {"labels": ["unit"], "ingest_timestamp": true}}]);
     json!({
         "server": {"disable": true},
-        "positions": {"filename": "/var/log/positions.yaml"},
-        "clients": [{
-            "url": format!("https://{host}/vali/api/v1/push"),
-            "batchwait": "10s",
-            "bearer_token_file": TOKEN,
-            "tls_config": {"ca_file": CA},
-        }],
-        "scrape_configs": [
-            journal("journal", "systemd-journal", "keep", WATCHED_UNITS),
-            other_units,
-            system_pods(api_server),
-        ],
+        "positions": {"filename": "/var/lib/valitail/positions.yaml"},
+        "clients": [authenticated("url", &format!("https://{host}/vali/api/v1/push"))],
+        "scrape_configs": [journal(), gardeners_pods(api_server)],
     })
 }
 
-fn copy_label(source: &str, target: &str) -> Value {
-    json!({"source_labels": [source], "regex": "(.+)", "target_label": target})
+fn authenticated(key: &str, url: &str) -> Value {
+    json!({key: url, "bearer_token_file": TOKEN, "tls_config": {"ca_file": CA}})
 }
 
-fn journal(name: &str, job: &str, action: &str, units: &str) -> Value {
+/// Sets `target` from `source`, where that matches `pattern`.
+fn label(target: &str, source: &str, pattern: &str) -> Value {
+    json!({"target_label": target, "source_labels": [source], "regex": format!("({pattern})")})
+}
+
+fn journal() -> Value {
     json!({
-        "job_name": name,
-        "journal": {"max_age": "12h", "labels": {"job": job, "origin": "systemd-journal"}},
+        "job_name": "journal",
+        "journal": {"labels": {"job": "systemd-journal", "origin": "systemd-journal"}},
         "relabel_configs": [
-            copy_label("__journal__hostname", "nodename"),
-            copy_label("__journal_syslog_identifier", "unit"),
-            copy_label("__journal__systemd_unit", "unit"),
-            {"action": action, "source_labels": ["unit"], "regex": units},
+            label("nodename", "__journal__hostname", ".+"),
+            // Scopes, mounts and instances come and go, and each name would be a new stream.
+            label("unit", "__journal__transport", "kernel"),
+            label("unit", "__journal__systemd_unit", r"[^@]+\.service"),
         ],
     })
 }
 
-fn system_pods(api_server: &str) -> Value {
+/// The logs of users' pods stay on the node.
+fn gardeners_pods(api_server: &str) -> Value {
     let pod = |name: &str| format!("__meta_kubernetes_pod_{name}");
-    let marks = ["gardener_cloud_role", "origin", "resources_gardener_cloud_managed_by"];
+    let mut discovery = authenticated("api_server", api_server);
+    discovery["role"] = "pod".into();
+    discovery["namespaces"] = json!({"names": [KUBE_SYSTEM]});
+    discovery["selectors"] =
+        json!([{"role": "pod", "label": format!("{MANAGED_BY_LABEL}=gardener")}]);
+    let copied = [
+        ("__host__", "node_name"),
+        ("nodename", "node_name"),
+        ("pod_name", "name"),
+        ("container_name", "container_name"),
+    ];
+    let constant = [("origin", "shoot_system"), ("namespace_name", KUBE_SYSTEM)];
+    let path = json!({
+        "target_label": "__path__",
+        "source_labels": [pod("name"), pod("uid"), pod("container_name")],
+        "regex": "(.+);(.+);(.+)",
+        "replacement": "/var/log/pods/kube-system_${1}_${2}/${3}/*.log",
+    });
+    let rules = copied.map(|(target, source)| label(target, &pod(source), ".+")).into_iter();
+    let constant =
+        constant.map(|(target, value)| json!({"target_label": target, "replacement": value}));
     json!({
-        "job_name": "kubernetes-pods-name",
-        "kubernetes_sd_configs": [{
-            "role": "pod",
-            "namespaces": {"names": ["kube-system"]},
-            "api_server": api_server,
-            "bearer_token_file": TOKEN,
-            "tls_config": {"ca_file": CA},
-        }],
-        "pipeline_stages": [{"cri": {}}, {"labeldrop": ["filename", "stream"]}],
-        "relabel_configs": [
-            {
-                "action": "keep",
-                "source_labels": marks.map(|label| pod(&format!("label_{label}"))),
-                "regex": ".+;.*;.*|.*;gardener;.*|.*;gardener",
-            },
-            {"target_label": "origin", "replacement": "shoot_system"},
-            {"target_label": "gardener_cloud_role", "replacement": "default"},
-            copy_label(&pod("label_gardener_cloud_role"), "gardener_cloud_role"),
-            copy_label(&pod("node_name"), "__host__"),
-            copy_label(&pod("node_name"), "nodename"),
-            copy_label("__meta_kubernetes_namespace", "namespace_name"),
-            copy_label(&pod("name"), "pod_name"),
-            copy_label(&pod("container_name"), "container_name"),
-            {
-                "source_labels": [pod("uid"), pod("container_name")],
-                "regex": "(.+);(.+)",
-                "replacement": "/var/log/pods/*${1}/${2}/*.log",
-                "target_label": "__path__",
-            },
-        ],
+        "job_name": "pods",
+        "kubernetes_sd_configs": [discovery],
+        "relabel_configs": rules.chain(constant).chain([path]).collect::<Vec<_>>(),
+        "pipeline_stages": [{"cri": {}}, {"labeldrop": ["filename"]}],
     })
 }

@@ -41,10 +41,10 @@ pub(crate) const NO_POOLS: &str = "the shoot has no pools";
 pub(crate) async fn inspect(op: Cx<Operation>) -> Result<Desired> {
     let inventory = Inventory::take(&op).await?;
     inventory.check_mode(&op)?;
-    let previous = inventory.cluster.as_ref().map(render::cluster::previous_shoot);
-    previous.iter().try_for_each(|shoot| check_same_shoot(&op, shoot))?;
+    let previous = previous_shoot(&op, &inventory).await?;
+    check_same_shoot(&op, &previous)?;
     let networks = surroundings::default_networks(&inventory.namespace);
-    let admitted = op.input.admit(networks, previous.as_deref()).map_err(refuse)?;
+    let admitted = op.input.admit(networks, Some(&previous)).map_err(refuse)?;
     admitted.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 
     let cluster = match inventory.cluster.as_ref().is_none_or(objects::is_ours) {
@@ -63,6 +63,18 @@ pub(crate) async fn inspect(op: Cx<Operation>) -> Result<Desired> {
     let configs = blueprint.checked_configs(&op.input).map_err(refuse)?;
     inventory.check_ownership(&op, &configs)?;
     Ok(Desired { cluster, nodes: Some(DesiredNodes { blueprint, configs, infrastructure }) })
+}
+
+/// What was decided before. It is empty for a new shoot.
+async fn previous_shoot(op: &Operation, inventory: &Inventory) -> Result<Shoot> {
+    let cluster = inventory.cluster.as_ref();
+    let mut shoot = cluster.map(render::cluster::previous_shoot).unwrap_or_default();
+    // Without a Cluster of our own, only the Worker records what we have defaulted.
+    if inventory.has_worker(op) && !cluster.is_some_and(objects::is_ours) {
+        let worker = reading("seed", "the Worker", op.api().get(op.input.name()).await)?;
+        render::cluster::prefer_running_versions(&mut shoot, &worker);
+    }
+    Ok(shoot)
 }
 
 /// Shoots of two namespaces, such as `garden-a` and `a`, can come to the same seed namespace.
