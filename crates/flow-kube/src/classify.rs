@@ -144,7 +144,7 @@ fn class_of_status(status: &Status) -> Class {
     let mut causes = status.details.iter().flat_map(|details| &details.causes);
     match status.code {
         401 => Class::Setup("renew the credentials"),
-        403 if says("exceeded quota") || says("is being terminated") => Class::Transient,
+        403 if says("exceeded quota") || is_namespace_terminating(status) => Class::Transient,
         403 if says(" cannot ") => Class::Setup("allow this with an RBAC role and binding"),
         403 => Class::Setup("change the request, or the policy that refuses it"),
         404 if is_unknown_kind(status) => INSTALL_THE_KIND,
@@ -155,6 +155,10 @@ fn class_of_status(status: &Status) -> Class {
         _ if says("failed to create typed patch object") => Class::Invalid,
         _ => Class::Transient,
     }
+}
+
+pub(crate) fn is_namespace_terminating(status: &Status) -> bool {
+    status.code == 403 && status.message.contains("is being terminated")
 }
 
 fn is_unknown_kind(status: &Status) -> bool {

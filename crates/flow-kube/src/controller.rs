@@ -75,7 +75,7 @@ impl<K: Object + Resource<DynamicType = ()>> Controller<K> {
             announcer: Announcer::new(client.clone(), name),
             client,
             selector: String::new(),
-            filter: Box::new(|_| true),
+            filter: None,
             prepare: prepare(context, move |context| flow.run(context)),
             teardown: None,
             adjustments: Vec::new(),
@@ -130,9 +130,10 @@ impl<K: Object + Resource<DynamicType = ()>> Controller<K> {
     }
 
     /// Leaves alone the objects for which `filter` is false, except to tear down one that already
-    /// carries the finalizer.
+    /// carries the finalizer. It is asked again after any write to them, also to their status. An
+    /// object that does not parse cannot be judged, and is left alone too.
     pub fn only_if(mut self, filter: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
-        self.reconciler.filter = Box::new(filter);
+        self.reconciler.filter = Some(Box::new(filter));
         self
     }
 
@@ -211,6 +212,7 @@ impl<K: Object + Resource<DynamicType = ()>> Controller<K> {
     /// Works only while it holds the [shard](Lease::shard) of `lease` for its selector.
     ///
     /// When it cannot renew in time, it drops all runs without a grace period and stands again.
+    /// A spawned or blocking task can take a moment longer: give it a [fenced](Lease::fenced) client.
     pub fn lease(mut self, lease: Lease) -> Self {
         self.lease = Some(lease);
         self

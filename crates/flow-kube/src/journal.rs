@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use async_trait::async_trait;
 use flow::{
@@ -11,14 +11,19 @@ use kube::{
     api::{ObjectMeta, PostParams},
 };
 use serde::{Deserialize, Serialize};
-use tokio::sync::Mutex;
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep},
+};
 
 use crate::{
-    Classify,
-    classify::{bounded, found},
+    ApiError, Classify,
+    classify::{Class, bounded, found, is_namespace_terminating},
     digest::short_digest,
 };
 
+const PATIENCE: Duration = Duration::from_secs(30);
+const RETRY_DELAY: Duration = Duration::from_millis(500);
 const FORMAT: u32 = 1;
 const DATA_KEY: &str = "journal.json";
 const OWNER_LABEL: &str = "espalier.dev/journal-of";
@@ -76,7 +81,20 @@ impl ClusterJournal {
         Ok((map, stored.map(|stored| stored.tasks).unwrap_or_default()))
     }
 
+    /// Outlasts a restart of the API server, since a lost entry repeats its task.
     async fn set(&self, key: &str, task: &str, entry: Option<Entry>) -> Result<(), TaskError> {
+        let give_up_at = Instant::now() + PATIENCE;
+        loop {
+            match self.try_set(key, task, entry.clone()).await {
+                Err(error) if is_passing(&error) && Instant::now() < give_up_at => {
+                    sleep(RETRY_DELAY).await
+                }
+                result => return result,
+            }
+        }
+    }
+
+    async fn try_set(&self, key: &str, task: &str, entry: Option<Entry>) -> Result<(), TaskError> {
         let _turn = self.writing.lock().await;
         let (live, mut tasks) = self.read(key).await?;
         if tasks.get(task) == entry.as_ref() {
@@ -105,12 +123,20 @@ impl ClusterJournal {
                 bounded(self.api.create(&params, &new)).await
             }
         };
-        written.classify().map(drop)
+        match written {
+            // No journal can exist there any more, and failing would keep the namespace for good.
+            Err(kube::Error::Api(status)) if is_namespace_terminating(&status) => Ok(()),
+            other => other.classify().map(drop),
+        }
     }
 
     fn step(&self, verb: &str) -> String {
         format!("cannot {verb} the journal in the ConfigMap {}", self.name)
     }
+}
+
+fn is_passing(error: &TaskError) -> bool {
+    error.downcast_ref::<ApiError>().is_some_and(|error| error.class == Class::Transient)
 }
 
 /// Treating a journal that cannot be read as empty would repeat what must happen once.

@@ -9,8 +9,11 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::MicroTime,
     jiff::Timestamp,
 };
-use kube::{Api, Client, api::PostParams};
-use tokio::time::{Instant, sleep};
+use kube::{Api, Client, api::PostParams, client::Body};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 
 use self::fence::CloseOnDrop;
 pub use self::fence::Fence;
@@ -47,6 +50,8 @@ pub struct Lease {
     name: String,
     identity: String,
     duration: Duration,
+    /// The fence of the latest term, shared with clones.
+    latest: watch::Sender<Option<Fence>>,
 }
 
 impl Lease {
@@ -58,6 +63,7 @@ impl Lease {
             name: name.to_owned(),
             identity: String::new(),
             duration: Duration::from_secs(15),
+            latest: watch::Sender::default(),
         };
         lease.replica(&std::env::var("HOSTNAME").unwrap_or_else(|_| "replica".into()))
     }
@@ -85,6 +91,26 @@ impl Lease {
     /// The `holderIdentity` that this replica writes.
     pub fn identity(&self) -> &str {
         &self.identity
+    }
+
+    /// A client that sends writes only while this candidacy, or a clone of it, holds the lease.
+    ///
+    /// That stops work which cannot be dropped in time. A refused write is a minor error. To check
+    /// after any wait for the rate limit, [wrap](crate::Limits::wrap) the fenced client.
+    pub fn fenced(&self, client: Client) -> Client {
+        let (latest, namespace) = (self.latest.subscribe(), client.default_namespace().to_owned());
+        let send = move |request: http::Request<Body>| {
+            let (latest, client) = (latest.clone(), client.clone());
+            async move {
+                if request.method().is_safe()
+                    || latest.borrow().as_ref().is_some_and(Fence::is_open)
+                {
+                    return client.send(request).await;
+                }
+                Err(kube::Error::Service("this replica is not the leader".into()))
+            }
+        };
+        Client::new(tower::service_fn(send), namespace)
     }
 
     /// Waits until this replica holds the lease. Fails only if the API server keeps refusing.
@@ -245,6 +271,7 @@ impl Term {
     fn new(lease: Lease, record: Record, asked_at: Instant) -> Self {
         tracing::info!(lease = lease.name, identity = lease.identity, "became the leader");
         let fence = Fence::until(asked_at + lease.tenure());
+        lease.latest.send_replace(Some(fence.clone()));
         Self { lease, record, fence }
     }
 

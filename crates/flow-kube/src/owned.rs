@@ -19,6 +19,7 @@ use crate::{
 };
 
 const OWNER_LABEL: &str = "espalier.dev/owner";
+const MANAGER_LABEL: &str = "espalier.dev/manager";
 const DIGEST_ANNOTATION: &str = "espalier.dev/applied";
 
 /// Applies `object` on the server as the field manager `manager`, taking over contested fields.
@@ -36,7 +37,7 @@ fn name_of(object: &impl Resource) -> Result<&str, TaskError> {
     name.ok_or_else(|| TaskError::severe("cannot apply an object without metadata.name"))
 }
 
-/// The objects that a controller keeps for one owner, marked by a label with the owner's UID.
+/// The objects that a controller keeps for one owner, labelled with that owner and the manager.
 ///
 /// ```no_run
 /// # use {k8s_openapi::api::core::v1::{ConfigMap, Service}, kube::ResourceExt};
@@ -76,10 +77,15 @@ impl Owned {
 
     /// The label selector of these objects, as for [`wait::all_deleted`](crate::wait::all_deleted).
     pub fn selector(&self) -> String {
-        format!("{OWNER_LABEL}={}", self.uid)
+        format!("{OWNER_LABEL}={},{MANAGER_LABEL}={}", self.uid, self.manager_label())
     }
 
-    /// Applies `object` with the label and, where its namespace allows one, an owner reference.
+    /// A digest, because a manager may have a name that no label value can hold.
+    fn manager_label(&self) -> String {
+        short_digest(self.manager.as_bytes())
+    }
+
+    /// Applies `object` with the labels and, where its namespace allows one, an owner reference.
     ///
     /// Writes nothing if the same was applied last time and nobody has changed those fields. An
     /// object of that name which is not this owner's is left alone, and is an error.
@@ -89,6 +95,7 @@ impl Owned {
         mut object: K,
     ) -> Result<K, TaskError> {
         object.labels_mut().insert(OWNER_LABEL.into(), self.uid.clone());
+        object.labels_mut().insert(MANAGER_LABEL.into(), self.manager_label());
         if self.namespace.is_none() || self.namespace.as_deref() == api.namespace() {
             object.owner_references_mut().extend(self.reference.clone());
         }
@@ -108,11 +115,14 @@ impl Owned {
         match live.labels().get(OWNER_LABEL) {
             None => Err(TaskError::severe(format!(
                 "{subject} exists and is not ours; delete it, or label it {} to hand it over",
-                self.selector()
+                self.selector().replace(',', " ")
             ))),
             // Minor, because that owner may be a predecessor whose objects are about to go.
             Some(uid) if *uid != self.uid => {
                 Err(TaskError::minor(format!("{subject} belongs to the object with the UID {uid}")))
+            }
+            Some(_) if live.labels().get(MANAGER_LABEL) != Some(&self.manager_label()) => {
+                Err(TaskError::severe(format!("{subject} is kept by another manager")))
             }
             Some(_) if live.meta().deletion_timestamp.is_some() => {
                 Err(TaskError::not_ready(format!("the previous {subject} is still being deleted")))

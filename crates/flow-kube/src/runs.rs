@@ -44,7 +44,10 @@ pub struct Runs {
 struct Entry {
     seen: Revision,
     begun: Option<Revision>,
+    version: Option<String>,
     retry_requested: bool,
+    /// Any write may change that, so every write is a trigger.
+    is_declined: bool,
     failures: u32,
     active: Option<Active>,
 }
@@ -149,7 +152,12 @@ impl Runs {
         let wants_retry = object.annotations().contains_key(&*self.retry_annotation);
         let mut entry = self.entries.entry(key(object)).or_default();
         let changed = revision != entry.seen && Some(revision) != entry.begun;
-        let is_due = changed || (wants_retry && !entry.retry_requested);
+        let asks_for_retry = wants_retry && !entry.retry_requested;
+        if asks_for_retry {
+            entry.failures = 0;
+        }
+        let is_due = changed || asks_for_retry || entry.is_declined;
+        entry.version = object.resource_version();
         (entry.seen, entry.retry_requested) = (revision, wants_retry);
         if let Some(active) = entry.active.as_ref().filter(|it| it.request < revision.request) {
             active.token.cancel();
@@ -173,7 +181,8 @@ impl Runs {
     /// Starts the object's turn. Its token has fired already if the watch knows better.
     pub fn begin(&self, object: &impl Resource) -> Turn {
         let (uid, revision, token) = (key(object), self.revision(object), self.shutdown.child());
-        let entry = if self.is_watched.load(Ordering::Relaxed) {
+        let is_watched = self.is_watched.load(Ordering::Relaxed);
+        let entry = if is_watched {
             self.entries.get_mut(&uid)
         } else {
             Some(self.entries.entry(uid.clone()).or_default())
@@ -182,10 +191,11 @@ impl Runs {
             None => token.cancel(),
             Some(mut entry) => {
                 let is_repeat = entry.begun.is_some_and(|begun| begun.request == revision.request);
-                if !is_repeat || object.annotations().contains_key(&*self.retry_annotation) {
+                let wants_retry = object.annotations().contains_key(&*self.retry_annotation);
+                if !is_repeat || (wants_retry && !is_watched) {
                     entry.failures = 0;
                 }
-                entry.begun = Some(revision);
+                (entry.begun, entry.is_declined) = (Some(revision), false);
                 let (name, request) = (full_name_of(object), revision.request);
                 entry.active = Some(Active { name, request, token: token.clone(), monitor: None });
             }
@@ -258,6 +268,15 @@ impl Turn {
     pub fn fail(self, error: &Failure) -> Action {
         self.delay_after(Ending::of_failures([error]))
             .map_or(Action::await_change(), Action::requeue)
+    }
+
+    /// Leaves the object alone until any write to it. Returns `false` if the watch is not at
+    /// `version`, and so may have passed that write already.
+    pub(crate) fn decline(self, version: Option<&str>) -> bool {
+        self.runs.entries.get_mut(&self.uid).is_none_or(|mut entry| {
+            entry.is_declined = true;
+            entry.version.as_deref() == version
+        })
     }
 
     /// `None` after a cancel: whatever fired the token has queued the next run, if there is to be one.

@@ -1,9 +1,15 @@
 //! One reconcile of one object.
 
-use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    any::Any,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::Duration,
+};
 
 use flow::{Failure, Report, ResultExt, Run, TaskError};
 use futures::{FutureExt, future::BoxFuture};
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject},
@@ -25,9 +31,12 @@ use crate::{
 
 /// The user's context function may call servers that hang.
 const CONTEXT_TIMEOUT: Duration = Duration::from_mins(2);
+/// For when the watch and a read disagree.
+const LOOK_AGAIN: Action = Action::requeue(Duration::from_secs(1));
 
 pub(super) type Prepare<K> =
     Box<dyn Fn(Arc<K>) -> BoxFuture<'static, Result<Run, TaskError>> + Send + Sync>;
+type Filter<K> = Box<dyn Fn(&K) -> bool + Send + Sync>;
 type Adjust<K> = Box<dyn Fn(&K, Run) -> Run + Send + Sync>;
 
 pub(super) struct Teardown<K> {
@@ -40,7 +49,7 @@ pub(super) struct Reconciler<K> {
     pub(super) client: Client,
     pub(super) api: Api<Meta>,
     pub(super) selector: String,
-    pub(super) filter: Box<dyn Fn(&K) -> bool + Send + Sync>,
+    pub(super) filter: Option<Filter<K>>,
     pub(super) prepare: Prepare<K>,
     pub(super) teardown: Option<Teardown<K>>,
     pub(super) adjustments: Vec<Adjust<K>>,
@@ -53,7 +62,7 @@ pub(super) struct Reconciler<K> {
 
 /// How far a reconcile got.
 enum Outcome {
-    /// The object is not ours to handle, or no longer wants this run.
+    /// The object does not want this run, or no longer does.
     Skipped,
     Ran {
         report: Box<Report>,
@@ -74,32 +83,64 @@ impl<K: Object + Resource<DynamicType = ()>> Reconciler<K> {
         let kind = ApiResource::erase::<K>(&());
         let handle = Handle::with(self.client.clone(), &kind, &*cached);
         // The cache may predate our last write.
-        let (turn, outcome, reference) = match handle.read().await.classify() {
+        let live = match handle.read().await.classify() {
+            Ok(Some(live)) => live,
             Ok(None) => return Action::await_change(),
-            Ok(Some(live)) => {
-                let (turn, reference) = (self.runs.begin(&live), live.object_ref(&kind));
-                let outcome = self.attempt(Subject { handle, live }, &turn).await;
-                (turn, outcome, reference)
-            }
             Err(error) => {
-                let failure = error.during("cannot read the object").into();
-                (self.runs.begin(&*cached), Outcome::Failed(failure), cached.object_ref(&kind))
+                let outcome = Outcome::Failed(error.during("cannot read the object").into());
+                let delay = self
+                    .finish(self.runs.begin(&*cached), outcome, &cached.object_ref(&kind))
+                    .await;
+                return delay.map_or(LOOK_AGAIN, Action::requeue);
             }
         };
+        // Only the watch can tell whether the new labels still select the object.
+        if !self.selector.is_empty() && live.labels() != cached.labels() {
+            return LOOK_AGAIN;
+        }
+        let (turn, reference) = (self.runs.begin(&live), live.object_ref(&kind));
+        if self.declines(&live) {
+            let is_current = turn.decline(live.metadata.resource_version.as_deref());
+            return if is_current { Action::await_change() } else { LOOK_AGAIN };
+        }
+        let outcome = self.attempt(Subject { handle, live }, &turn).await;
+        self.finish(turn, outcome, &reference).await.map_or(Action::await_change(), Action::requeue)
+    }
+
+    fn declines(&self, live: &DynamicObject) -> bool {
+        let Some(filter) =
+            self.filter.as_ref().filter(|_| live.metadata.deletion_timestamp.is_none())
+        else {
+            return false;
+        };
+        let verdict = catch_unwind(AssertUnwindSafe(|| parse(live).map(|object| filter(&object))));
+        !verdict.unwrap_or_else(|panic| Err(panicked(&*panic))).unwrap_or_else(|error| {
+            tracing::warn!("leaving the object alone: {error:#}");
+            false
+        })
+    }
+
+    /// Announces the outcome, and returns the delay until the next run.
+    async fn finish(
+        &self,
+        turn: Turn,
+        outcome: Outcome,
+        reference: &ObjectReference,
+    ) -> Option<Duration> {
         let (ending, failure) = match &outcome {
-            Outcome::Skipped => return Action::await_change(),
+            Outcome::Skipped => return None,
             Outcome::Ran { report, .. } => (Ending::of_report(report), report.result().err()),
             Outcome::Failed(failure) => (Ending::of_failures([failure]), Some(failure.clone())),
         };
-        let Some(delay) = turn.delay_after(ending) else { return Action::await_change() };
+        let delay = turn.delay_after(ending)?;
         match (failure, outcome) {
-            (Some(failure), _) => self.announcer.failure(&reference, &failure, ending, delay).await,
+            (Some(failure), _) => self.announcer.failure(reference, &failure, ending, delay).await,
             (None, Outcome::Ran { report, is_news: true }) => {
-                self.announcer.success(&reference, report.flow(), report.duration()).await;
+                self.announcer.success(reference, report.flow(), report.duration()).await;
             }
             (None, _) => {}
         }
-        Action::requeue(delay)
+        Some(delay)
     }
 
     async fn attempt(&self, mut subject: Subject, turn: &Turn) -> Outcome {
@@ -120,7 +161,10 @@ impl<K: Object + Resource<DynamicType = ()>> Reconciler<K> {
             Ok(Some(run)) => {
                 self.execute(run, status, &subject, turn).await.unwrap_or_else(Outcome::Failed)
             }
-            Err(failure) => Outcome::Failed(status.fail(&failure).await.err().unwrap_or(failure)),
+            Err(failure) => {
+                let written = weigh(status.fail(&failure).await, Ending::of_failures([&failure]));
+                Outcome::Failed(written.err().unwrap_or(failure))
+            }
         }
     }
 
@@ -128,7 +172,7 @@ impl<K: Object + Resource<DynamicType = ()>> Reconciler<K> {
     async fn prepare_run(&self, subject: &mut Subject) -> Result<Option<Run>, TaskError> {
         let (request, generation) = (&subject.live.metadata, subject.live.metadata.generation);
         let (prepare, purpose) = match (&request.deletion_timestamp, &self.teardown) {
-            (None, _) if (self.filter)(&parse(&subject.live)?) => (&self.prepare, "generation"),
+            (None, _) => (&self.prepare, "generation"),
             (Some(_), Some(it)) if finalizer::has(&subject.live, &it.finalizer) => {
                 (&it.prepare, "deletion")
             }
@@ -182,9 +226,22 @@ impl<K: Object + Resource<DynamicType = ()>> Reconciler<K> {
                 let removal = finalizer::remove_from(&subject.handle, &teardown.finalizer).await;
                 removal.during("cannot remove the finalizer")?;
             }
-            _ => concluded?,
+            _ => weigh(concluded, Ending::of_report(&report))?,
         }
         Ok(Outcome::Ran { report: Box::new(report), is_news: !status.is_quiet })
+    }
+}
+
+/// A status that could not be written takes the place of the run's own ending only if that would
+/// otherwise go unrecorded until the resync, and another run may record it.
+fn weigh(written: Result<(), Failure>, ending: Ending) -> Result<(), Failure> {
+    let Err(unwritten) = written else { return Ok(()) };
+    match (ending, Ending::of_failures([&unwritten])) {
+        (Ending::Succeeded, _) | (Ending::Stalled, Ending::Retry(_)) => Err(unwritten),
+        _ => {
+            tracing::warn!("{unwritten:#}");
+            Ok(())
+        }
     }
 }
 

@@ -79,3 +79,13 @@ fn failures_are_counted_per_object_and_per_request() {
         [1, 2, 1]
     );
 }
+
+#[test]
+fn a_retry_request_that_cannot_be_removed_resets_the_backoff_once() {
+    let (runs, object) = (watched(), annotated("espalier.dev/retry"));
+    runs.notice(&object);
+    for _ in 0..3 {
+        runs.begin(&object).delay_after(Ending::Retry(None));
+    }
+    assert_eq!(runs.entries.get("x").unwrap().failures, 3);
+}

@@ -1,11 +1,14 @@
 //! The loop that all waits share.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
+};
 
 use flow::TaskError;
 use futures::{Stream, StreamExt};
 use kube::runtime::watcher::Event;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::outage::Interruption;
 
@@ -13,6 +16,12 @@ use crate::outage::Interruption;
 const BATCH: usize = 64;
 /// Thousands of objects that become ready one by one must not make thousands of progress events.
 const REASON_PERIOD: Duration = Duration::from_millis(100);
+
+const REPEAT_PERIOD: Duration = Duration::from_millis(500);
+
+/// A task has one reason, and a wait that ends clears it. Waits that the task joined with that one
+/// notice the count change, and repeat theirs.
+static ENDED_WAITS: AtomicU64 = AtomicU64::new(0);
 
 /// What a wait remembers of the objects.
 pub(super) trait View<K> {
@@ -67,6 +76,7 @@ pub(super) async fn drive<K, V: View<K>>(
             match view.judge() {
                 Verdict::Over(result) => {
                     flow::working();
+                    ENDED_WAITS.fetch_add(1, Ordering::Relaxed);
                     return result;
                 }
                 Verdict::Waiting(text, again) => {
@@ -91,6 +101,7 @@ struct Reason<'a> {
     wanted: String,
     reported: String,
     due: Instant,
+    ended_waits: u64,
 }
 
 impl<'a> Reason<'a> {
@@ -98,7 +109,7 @@ impl<'a> Reason<'a> {
     fn new(subject: &'a str) -> Self {
         let wanted = format!("{subject}: the API server has not answered yet");
         let due = Instant::now() + REASON_PERIOD;
-        Self { subject, last_seen: None, wanted, reported: String::new(), due }
+        Self { subject, last_seen: None, wanted, reported: String::new(), due, ended_waits: 0 }
     }
 
     fn set(&mut self, reason: String) {
@@ -117,12 +128,18 @@ impl<'a> Reason<'a> {
     }
 
     async fn report_when_due(&mut self) {
-        sleep_until_some((self.wanted != self.reported).then_some(self.due)).await;
+        while self.wanted == self.reported
+            && self.ended_waits == ENDED_WAITS.load(Ordering::Relaxed)
+        {
+            sleep(REPEAT_PERIOD).await;
+        }
+        sleep_until(self.due).await;
         self.report();
     }
 
     fn report(&mut self) {
         self.reported.clone_from(&self.wanted);
+        self.ended_waits = ENDED_WAITS.load(Ordering::Relaxed);
         self.due = Instant::now() + REASON_PERIOD;
         flow::waiting(&self.wanted);
     }

@@ -12,7 +12,7 @@ use kube::{Api, ResourceExt, core::WatchEvent, runtime::reflector::ObjectRef};
 use serde_json::json;
 
 use crate::{
-    support::{Fault, Faults, config_map, eventually, in_time, put},
+    support::{Fault, Faults, config_map, eventually, in_time, is_watch, put},
     widget::{Bench, Job, Widget, obey, single_task, start},
 };
 
@@ -241,4 +241,52 @@ async fn an_object_that_does_not_parse_fails_alone() {
     bench.state("good", Succeeded).await;
     let error = bench.state("bad", Failed).await.last_errors.remove(0).description;
     assert_eq!(error, "cannot parse the object: invalid IP address syntax");
+}
+
+#[tokio::test]
+async fn a_declined_object_is_judged_again_when_its_status_changes() {
+    let bench = Bench::new().await;
+    let log = bench.log.clone();
+    let has_status = move |widget: &Widget| log.note("judged") > 0 && widget.status.is_some();
+    let _running = start(bench.controller(single_task(obey)).only_if(has_status));
+    bench.wish("a", "fine").await;
+    bench.log.reaches("judged", 1).await;
+    let patch = kube::api::Patch::Merge(json!({"status": {"observedGeneration": 0}}));
+    bench.widgets.patch_status("a", &Default::default(), &patch).await.unwrap();
+    bench.state("a", Succeeded).await;
+}
+
+#[tokio::test]
+async fn a_refused_status_does_not_hide_a_minor_failure_or_stop_its_retries() {
+    let bench = Bench::new().await;
+    let (faults, client) = Faults::before(bench.plot.admin.clone());
+    faults.set(|request| match request.uri().path().ends_with("/status") {
+        true => Fault::Answer(422, json!({"code": 422})),
+        false => Fault::None,
+    });
+    let _running =
+        start(bench.controller_with(client, single_task(obey)).backoff(millis(50), millis(50)));
+    bench.wish("a", "minor").await;
+    assert!(bench.events("a", 2).await[1].ends_with("failure number 2"));
+}
+
+#[tokio::test]
+async fn an_object_that_left_the_shard_unseen_is_not_run_again() {
+    let bench = Bench::new().await;
+    bench.wish("a", "minor").await;
+    bench.set_metadata("a", json!({"labels": {"shard": "a"}})).await;
+    let ((faults, client), log) = (Faults::before(bench.plot.admin.clone()), bench.log.clone());
+    faults.set(move |request| {
+        if request.method().is_safe() && request.uri().path().ends_with("/widgets/a") {
+            log.note("read");
+        }
+        if is_watch(request) { Fault::Hang } else { Fault::None }
+    });
+    let controller = bench.controller_with(client, single_task(obey)).selector("shard=a");
+    let _running = start(controller.backoff(millis(50), millis(50)));
+    bench.log.reaches("a minor", 1).await;
+    bench.set_metadata("a", json!({"labels": {"shard": "b"}})).await;
+    let (reads, runs) = (bench.log.count("read"), bench.log.count("a minor"));
+    bench.log.reaches("read", reads + 4).await;
+    assert!(bench.log.count("a minor") <= runs + 1, "only a run that had begun may still end");
 }

@@ -4,13 +4,17 @@ use flow::{
     millis,
 };
 use flow_kube::{ClusterJournal, status::OperationState::Succeeded};
+use k8s_openapi::api::core::v1::Namespace;
 use kube::{
-    ResourceExt,
-    api::{Patch, PatchParams},
+    Api, ResourceExt,
+    api::{Patch, PatchParams, PostParams},
 };
 use serde_json::json;
 
-use crate::widget::{Bench, Job, start};
+use crate::{
+    support::{Fault, Faults, config_map, eventually},
+    widget::{Bench, Job, start},
+};
 
 #[tokio::test]
 async fn a_run_once_task_survives_failures_and_restarts_but_not_a_new_generation() {
@@ -72,4 +76,28 @@ async fn a_journal_that_cannot_be_read_is_never_taken_for_empty() {
         let error = journal.get("1", "task").await.unwrap_err();
         assert!(error.is_severe() && error.to_string().contains(expected), "{error}");
     }
+}
+
+#[tokio::test]
+async fn an_entry_outlasts_an_outage_and_does_not_hold_up_a_terminating_namespace() {
+    let bench = Bench::new().await;
+    let (widget, entry) = (bench.wish("a", "").await, Entry::new("print", json!(1)));
+    let (faults, client) = Faults::before(bench.plot.admin.clone());
+    let mut failures = 0..2;
+    faults.set(move |_| {
+        failures.next().map_or(Fault::None, |_| Fault::Answer(503, json!({"code": 503})))
+    });
+    let journal = ClusterJournal::of(client.clone(), "test", &widget);
+    journal.put("1", "task", entry.clone()).await.unwrap();
+    assert!(journal.get("1", "task").await.unwrap().is_some());
+
+    Api::<Namespace>::all(client.clone())
+        .delete(&bench.plot.namespace, &Default::default())
+        .await
+        .unwrap();
+    let (maps, probe) = (bench.plot.config_maps(), config_map("probe", ""));
+    let dry_run = PostParams { dry_run: true, ..Default::default() };
+    eventually("nothing can be created", async || maps.create(&dry_run, &probe).await.is_err())
+        .await;
+    ClusterJournal::of(client, "late", &widget).put("1", "task", entry).await.unwrap();
 }

@@ -9,7 +9,7 @@ use kube::{
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::support::{Plot, in_time};
+use crate::support::{Plot, config_map, in_time};
 
 fn candidate(plot: &Plot, duration: Duration) -> Lease {
     Lease::new(plot.admin.clone(), &plot.namespace, "lease").duration(duration)
@@ -54,4 +54,16 @@ async fn a_leader_whose_lease_was_taken_stops_and_leaves_it() {
     assert_eq!(in_time(term.lead(pending::<()>())).await, None);
     let spec = records(&plot).get("lease").await.unwrap().spec.unwrap();
     assert_eq!(spec.holder_identity.as_deref(), Some("usurper"));
+}
+
+#[tokio::test]
+async fn a_fenced_client_writes_only_during_a_term() {
+    let plot = Plot::new().await;
+    let lease = candidate(&plot, Duration::from_secs(3600));
+    let maps = Api::namespaced(lease.fenced(plot.admin.clone()), &plot.namespace);
+    let can_write = async || flow_kube::apply(&maps, "test", &config_map("a", "")).await.is_ok();
+    assert!(!can_write().await);
+    assert_eq!(lease.shard("a=b").acquire().await.unwrap().lead(can_write()).await, Some(true));
+    assert!(!can_write().await);
+    maps.get("a").await.unwrap();
 }

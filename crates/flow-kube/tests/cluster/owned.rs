@@ -42,6 +42,9 @@ async fn the_objects_of_others_are_neither_overwritten_nor_pruned() {
         let error = ours.apply(&api, config_map(name, "2")).await.unwrap_err();
         assert!(error.to_string().contains(expected), "{error}");
     }
+    let colleague = Owned::by(&api.get("us").await.unwrap(), "another operator").unwrap();
+    assert!(colleague.apply(&api, config_map("kept", "2")).await.unwrap_err().is_severe());
+    assert!(colleague.prune(&api, []).await.unwrap().is_empty());
     assert_eq!(ours.prune(&api, ["kept".to_owned()]).await.unwrap(), ["stale"]);
     let left = api.list(&Default::default()).await.unwrap();
     let left: Vec<_> = left.iter().map(ResourceExt::name_any).collect();

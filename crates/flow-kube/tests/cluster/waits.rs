@@ -238,3 +238,25 @@ async fn concurrent_waits_share_one_watch() {
     }
     assert_eq!(count("list"), 1);
 }
+
+#[tokio::test]
+async fn of_two_joined_waits_the_one_that_remains_keeps_its_reason() {
+    let api = Plot::new().await.config_maps();
+    put(&api, "slow", "slow").await;
+    let (maps, (go, may_go)) = (api.clone(), tokio::sync::oneshot::channel());
+    let (done, is_done) = tokio::sync::oneshot::channel();
+    let waiter = Waiter::start(async move {
+        let quick = async {
+            may_go.await?;
+            wait::deleted(&maps, "absent").await?;
+            Ok(done.send(()).is_ok())
+        };
+        tokio::try_join!(wait::until(&maps, "slow", is_ready), quick).map(drop)
+    });
+    waiter.says("it is slow").await;
+    go.send(()).unwrap();
+    in_time(is_done).await.unwrap();
+    // A round trip, during which the run takes note of the end of the quick wait.
+    api.get("slow").await.unwrap();
+    waiter.says("it is slow").await;
+}
