@@ -1,0 +1,119 @@
+//! The `run` action.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+
+use flow::TaskError;
+use serde::Deserialize;
+use tokio::process::Command;
+
+use super::{Attempt, Output, stopped};
+use crate::process::{DEFAULT_GRACE, Echo};
+
+const SHELL: &str = "/bin/sh";
+/// A shell's codes for a command that cannot be executed, and for one that does not exist.
+const CANNOT_START: [i32; 2] = [126, 127];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Settings {
+    script: Option<String>,
+    arguments: Vec<String>,
+    env: BTreeMap<String, String>,
+    dir: Option<PathBuf>,
+    stdin: Option<String>,
+    severe_exit_codes: Vec<i32>,
+}
+
+pub(super) async fn run(
+    attempt: &Attempt<'_>,
+    mut settings: Settings,
+) -> Result<Output, TaskError> {
+    let (cx, session) = (attempt.cx, &attempt.cx.session);
+    let folder = cx.folder().join(settings.dir.as_deref().unwrap_or(Path::new("")));
+    let grace = attempt.task.policy.grace.unwrap_or(DEFAULT_GRACE);
+    let running = session.processes.spawn(settings.command(&folder), settings.stdin.take(), grace);
+    let running = running.map_err(|error| cannot_start(settings.program(), &folder, &error))?;
+
+    let echo = Echo::new(cx.task_id(), session.echo.clone(), session.secrets.clone());
+    let stop = async {
+        cx.cancelled().await;
+        // A timeout's message quotes this.
+        if let Some(line) = echo.last_lines().pop() {
+            cx.waiting(format!("the command last printed: {line}"));
+        }
+    };
+    let mut capture = attempt.capture();
+    match running.finish(&echo, &mut capture, stop).await? {
+        Some(status) if status.success() => attempt.output(capture),
+        Some(status) => Err(settings.failure(status, &echo.last_lines())),
+        None => Err(stopped()),
+    }
+}
+
+impl Settings {
+    fn program(&self) -> &str {
+        self.arguments.first().map_or(SHELL, String::as_str)
+    }
+
+    fn command(&self, folder: &Path) -> Command {
+        let program = self.program();
+        // Whether a relative path starts at the child's folder is otherwise left to the platform.
+        let mut command =
+            Command::new(if program.contains('/') { folder.join(program) } else { program.into() });
+        match &self.script {
+            Some(script) => command.arg("-c").arg(script),
+            None => command.args(self.arguments.iter().skip(1)),
+        };
+        let traceparent = flow_observe::traces::traceparent().map(|value| ("TRACEPARENT", value));
+        command.current_dir(folder).envs(traceparent).envs(&self.env);
+        command
+    }
+
+    fn failure(&self, status: ExitStatus, last_lines: &[String]) -> TaskError {
+        let mut message = match status.code() {
+            Some(code) => format!("exit code {code}"),
+            None => format!("killed by signal {}", status.signal().unwrap_or_default()),
+        };
+        match last_lines {
+            [] => {}
+            [line] => message += &format!(": {line}"),
+            lines => message += &format!("; last lines:\n{}", lines.join("\n")),
+        }
+        let is_severe =
+            |code| CANNOT_START.contains(&code) || self.severe_exit_codes.contains(&code);
+        if status.code().is_some_and(is_severe) {
+            TaskError::severe(message)
+        } else {
+            TaskError::minor(message)
+        }
+    }
+}
+
+fn cannot_start(program: &str, folder: &Path, error: &io::Error) -> TaskError {
+    let about = format!("cannot run {program:?}");
+    let is_out_of_files = [rustix::io::Errno::MFILE, rustix::io::Errno::NFILE]
+        .iter()
+        .any(|errno| error.raw_os_error() == Some(errno.raw_os_error()));
+    let cause = match error.kind() {
+        _ if !folder.is_dir() => format!("the folder {} does not exist", folder.display()),
+        ErrorKind::NotFound => "command not found".to_owned(),
+        ErrorKind::ArgumentListTooLong => {
+            "an argument or variable is too long; pass it as `stdin`".to_owned()
+        }
+        ErrorKind::InvalidInput => "an argument or variable holds a NUL character".to_owned(),
+        kind if is_out_of_files
+            || matches!(
+                kind,
+                ErrorKind::WouldBlock | ErrorKind::OutOfMemory | ErrorKind::ExecutableFileBusy
+            ) =>
+        {
+            return TaskError::minor(format!("{about}: {error}"));
+        }
+        _ => error.to_string(),
+    };
+    TaskError::severe(format!("{about}: {cause}"))
+}

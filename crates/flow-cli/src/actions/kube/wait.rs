@@ -1,0 +1,140 @@
+//! The `wait` action.
+
+use std::sync::Arc;
+
+use flow::{ResultExt, TaskError};
+use flow_kube::wait::{self, Check, checks};
+use kube::api::DynamicObject;
+use kube::{Api, ResourceExt};
+use serde::Deserialize;
+use serde_json::Value as Json;
+
+use super::{Address, FieldPath, Target, to_json};
+use crate::actions::{Attempt, Output};
+use crate::expr::to_text;
+use crate::secrets::Secrets;
+
+#[derive(Deserialize)]
+pub(crate) struct Settings {
+    cluster: Address,
+    target: Target,
+    condition: Option<String>,
+    field: Option<String>,
+    value: Option<String>,
+    #[serde(default)]
+    deleted: bool,
+}
+
+enum Goal<'a> {
+    Condition { name: &'a str, status: &'a str },
+    Field { written: &'a str, path: FieldPath, value: Option<&'a str>, is_confidential: bool },
+    Rollout,
+}
+
+pub(crate) async fn wait(attempt: &Attempt<'_>, settings: Settings) -> Result<Output, TaskError> {
+    let target = &settings.target;
+    let api = target.api(attempt, &settings.cluster).await?;
+    let namespace = api.namespace().map(str::to_owned);
+    let name = target.name.clone().unwrap_or_else(|| target.selector.clone());
+    let reached = settings.reached(api, attempt.cx.session.secrets.clone());
+    let objects = attempt.discreetly([namespace.as_deref(), Some(&name)], reached).await?;
+    Ok(attempt.objects(|| objects))
+}
+
+impl Settings {
+    async fn reached(
+        self,
+        api: Api<DynamicObject>,
+        secrets: Arc<Secrets>,
+    ) -> Result<Json, TaskError> {
+        let (goal, selector) = (self.goal()?, &self.target.selector);
+        let mask = |check| match check {
+            Check::Waiting(reason) => Check::waiting(secrets.mask(&reason)),
+            other => other,
+        };
+        match (&self.target.name, self.deleted) {
+            (Some(name), true) => wait::deleted(&api, name).await.map(|()| Json::Null),
+            (None, true) => wait::all_deleted(&api, selector).await.map(|()| Json::Null),
+            (Some(name), false) => {
+                wait::until(&api, name, |it| mask(goal.check(to_json(it)))).await
+            }
+            (None, false) => {
+                wait::set(&api, selector, |all| mask(goal.check_all(all, selector))).await
+            }
+        }
+    }
+
+    fn goal(&self) -> Result<Goal<'_>, TaskError> {
+        Ok(match (&self.condition, &self.field) {
+            (Some(condition), _) => {
+                let (name, status) = condition.split_once('=').unwrap_or((condition, "True"));
+                Goal::Condition { name: name.trim(), status: status.trim() }
+            }
+            (None, Some(written)) => Goal::Field {
+                written,
+                path: FieldPath::parse(written).severe()?,
+                value: self.value.as_deref(),
+                is_confidential: self.target.kind.eq_ignore_ascii_case("Secret"),
+            },
+            (None, None) => Goal::Rollout,
+        })
+    }
+}
+
+impl Goal<'_> {
+    fn check(&self, object: Json) -> Check<Json> {
+        let check = match self {
+            Self::Condition { name, status } => checks::condition(&object, name, status),
+            Self::Rollout => checks::rollout(&object),
+            Self::Field { written, path, value, is_confidential } => {
+                let freshness =
+                    if path.is_status() { status_is_current(&object) } else { Check::ready() };
+                freshness.and_then(|()| match (path.find(&object).cloned().map(to_text), value) {
+                    (None, _) => Check::waiting(format!("it has no {written}")),
+                    (Some(actual), Some(wanted)) if actual != *wanted => {
+                        Check::waiting(match is_confidential {
+                            true => format!("{written} has another value"),
+                            false => format!("{written} is {actual:?}, not {wanted:?}"),
+                        })
+                    }
+                    _ => Check::ready(),
+                })
+            }
+        };
+        check.and_then(|()| Check::Ready(object))
+    }
+
+    /// No match is no success: the objects may not have been made yet.
+    fn check_all(&self, objects: &[&DynamicObject], selector: &str) -> Check<Json> {
+        let (mut ready, mut first_reason) = (Vec::new(), None);
+        for object in objects {
+            match self.check(to_json(object)) {
+                Check::Ready(object) => ready.push(object),
+                Check::Waiting(reason) => {
+                    first_reason.get_or_insert_with(|| format!("{}: {reason}", object.name_any()));
+                }
+                Check::Failed(error) => return Check::Failed(error.during(object.name_any())),
+                other => return other,
+            }
+        }
+        match first_reason {
+            Some(reason) => {
+                Check::waiting(format!("{} of {} are ready; {reason}", ready.len(), objects.len()))
+            }
+            None if ready.is_empty() => Check::waiting(format!("nothing matches {selector}")),
+            None => Check::Ready(ready.into()),
+        }
+    }
+}
+
+/// Some kinds date only their conditions, and then the newest dates the status.
+fn status_is_current(object: &Json) -> Check {
+    let (status, metadata) = (&object["status"], &object["metadata"]);
+    let conditions = status["conditions"].as_array().into_iter().flatten();
+    let of_conditions = conditions.filter_map(|it| it["observedGeneration"].as_i64()).max();
+    let observed = status["observedGeneration"].as_i64().or(of_conditions);
+    checks::observed(&serde_json::json!({
+        "metadata": {"generation": metadata["generation"]},
+        "status": {"observedGeneration": observed},
+    }))
+}

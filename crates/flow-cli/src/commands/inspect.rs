@@ -1,0 +1,87 @@
+//! The commands that run nothing: `validate`, `graph` and `explain`.
+
+use std::path::{Path, PathBuf};
+
+use flow::{Report, Snapshot};
+use flow_observe::pictures::Picture;
+use flow_observe::terminal::{Explanation, wants_colour};
+
+use crate::bounds::{DEFAULT_JOBS, MAX_REPORT_BYTES};
+use crate::exit::{self, Exit};
+use crate::{format, runtime, yaml};
+
+#[derive(clap::Args)]
+pub(crate) struct GraphArgs {
+    /// The flow file
+    file: PathBuf,
+    /// What to print
+    #[arg(long, default_value = "dot")]
+    format: Format,
+    /// Draw this run, with its states and times: what `flow run --json` printed
+    #[arg(long, value_name = "REPORT.json")]
+    report: Option<PathBuf>,
+    /// Also draw the edges that a longer path implies
+    #[arg(long)]
+    all_edges: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Dot,
+    Mermaid,
+    Svg,
+    Html,
+    Json,
+}
+
+pub(super) fn validate(files: &[PathBuf]) -> exit::Result {
+    let mut mistakes = Vec::new();
+    for path in files {
+        match outline(path) {
+            Ok(outline) => {
+                let noun = if outline.len() == 1 { "task" } else { "tasks" };
+                exit::print(format_args!("{}: valid, {} {noun}", path.display(), outline.len()))?;
+            }
+            Err(text) => mistakes.push(text),
+        }
+    }
+    if mistakes.is_empty() { Ok(()) } else { Err(Exit::mistakes(mistakes.join("\n\n"))) }
+}
+
+pub(super) fn graph(args: &GraphArgs) -> exit::Result {
+    let outline = outline(&args.file).map_err(Exit::mistakes)?;
+    let report = args.report.as_deref().map(read_report).transpose()?;
+    let snapshot = report.as_deref().unwrap_or(&outline);
+    if snapshot.flow() != outline.flow() {
+        let (reported, drawn) = (snapshot.flow(), outline.flow());
+        return Err(Exit::usage(format!(
+            "the report is about the flow {reported:?}, not {drawn:?}"
+        )));
+    }
+    let picture = Picture::new(snapshot).all_edges(args.all_edges);
+    match args.format {
+        Format::Dot => exit::print(picture.dot()),
+        Format::Mermaid => exit::print(picture.mermaid()),
+        Format::Svg => exit::print(picture.svg()),
+        Format::Html => exit::print(picture.html()),
+        Format::Json => exit::print_json(snapshot),
+    }
+}
+
+pub(super) fn explain(path: &Path) -> exit::Result {
+    let report = read_report(path)?;
+    exit::print(Explanation::new(&report).colour(wants_colour(&std::io::stdout())))
+}
+
+fn outline(path: &Path) -> Result<Snapshot, String> {
+    let format::Loaded { file, warnings } = format::load(path)?;
+    warnings.iter().for_each(|warning| exit::say(warning));
+    let flow = runtime::build(&file, DEFAULT_JOBS);
+    flow.map(|flow| flow.outline()).map_err(|error| format!("error: {error}"))
+}
+
+fn read_report(path: &Path) -> exit::Result<Report> {
+    let text = yaml::read_limited(path, MAX_REPORT_BYTES).map_err(Exit::usage)?;
+    serde_json::from_str(&text)
+        .map_err(|error| Exit::usage(format!("{} is no report of a run: {error}", path.display())))
+}

@@ -1,0 +1,117 @@
+//! What `run` and `undo` both take.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use flow_observe::terminal::Style;
+use serde_json::{Map, Value as Json};
+
+use crate::actions::kube::Address;
+use crate::exit::{self, Exit};
+use crate::format::{FlowFile, parse_timeout};
+use crate::secrets::Secrets;
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// The flow file
+    pub(super) file: PathBuf,
+    /// Set a parameter; repeatable
+    #[arg(short, long = "param", value_name = "NAME=VALUE")]
+    params: Vec<String>,
+    /// Run at most this many tasks at once
+    #[arg(short = 'j', long, value_name = "N")]
+    pub(super) concurrency: Option<NonZeroUsize>,
+    /// Stop the other tasks as soon as one fails
+    #[arg(long)]
+    pub(super) fail_fast: bool,
+    /// Stop after this long, such as `10m`
+    #[arg(long, value_name = "DURATION", value_parser = parse_timeout)]
+    pub(super) timeout: Option<Duration>,
+    /// The file that records finished tasks, for resuming and undoing
+    #[arg(long, value_name = "FILE")]
+    pub(super) state: Option<PathBuf>,
+    /// Run nothing, and show what would run
+    #[arg(long)]
+    pub(super) dry_run: bool,
+    /// The kubeconfig of tasks that name none
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The Kubernetes context of tasks that name none
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// Print the report as JSON on standard output
+    #[arg(long, help_heading = "Output")]
+    pub(super) json: bool,
+    /// Write the report as one HTML page
+    #[arg(long, value_name = "OUT", help_heading = "Output")]
+    pub(super) html: Option<PathBuf>,
+    /// Write Prometheus metrics to this file
+    #[arg(long, value_name = "OUT", help_heading = "Output")]
+    pub(super) metrics: Option<PathBuf>,
+    /// How to show progress on standard error: auto, plain, json or quiet
+    #[arg(
+        long,
+        value_name = "STYLE",
+        default_value = "auto",
+        env = "FLOW_PROGRESS",
+        help_heading = "Output"
+    )]
+    pub(super) progress: Style,
+}
+
+impl Options {
+    pub(super) fn cluster(&self) -> Address {
+        Address {
+            kubeconfig: self.kubeconfig.clone(),
+            context: self.context.clone(),
+            namespace: None,
+        }
+    }
+
+    /// The value of every parameter: from the command line, else from `earlier`, else as declared.
+    pub(super) fn params(
+        &self,
+        file: &FlowFile,
+        mut earlier: Map<String, Json>,
+        secrets: &Secrets,
+    ) -> exit::Result<Json> {
+        for (position, pair) in (1..).zip(&self.params) {
+            // Not quoted, since it may be a secret that lacks its name.
+            let malformed = || Exit::usage(format!("--param number {position} is not NAME=VALUE"));
+            let (name, value) = pair.split_once('=').ok_or_else(malformed)?;
+            earlier.insert(name.to_owned(), value.into());
+        }
+        let resolved = file.params.resolve(earlier, secrets, "");
+        resolved.map_err(|problems| Exit::usage(problems.join("\nerror: ")))
+    }
+
+    /// Finds out now, and not after the run, that a result has nowhere to go.
+    pub(super) fn check_destinations(&self) -> exit::Result {
+        for (flag, path) in [("--html", &self.html), ("--metrics", &self.metrics)] {
+            let Some(path) = path else { continue };
+            let is_input = |input: &PathBuf| {
+                input == path || real(input).is_some_and(|it| Some(it) == real(path))
+            };
+            let problem = if path.is_dir() {
+                "is a folder"
+            } else if !folder_of(path).is_dir() {
+                "is in a folder that does not exist"
+            } else if self.state.iter().chain([&self.file]).any(is_input) {
+                "would overwrite an input"
+            } else {
+                continue;
+            };
+            return Err(Exit::usage(format!("{flag} {} {problem}", path.display())));
+        }
+        Ok(())
+    }
+}
+
+fn real(path: &Path) -> Option<PathBuf> {
+    path.canonicalize().ok()
+}
+
+pub(super) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

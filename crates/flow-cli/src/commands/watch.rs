@@ -1,0 +1,100 @@
+//! Everything that watches a run: progress, traces, metrics, signals and the report.
+
+use std::fs::Permissions;
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use flow::{Outcome, Report, Run};
+use flow_observe::metrics::Metrics;
+use flow_observe::pictures::Picture;
+use flow_observe::terminal::{Style, Terminal};
+use flow_observe::traces::Traces;
+use tracing_subscriber::layer::SubscriberExt;
+
+use super::options::{Options, folder_of};
+use crate::exit::{self, Exit};
+use crate::runtime::Session;
+use crate::signals::Signals;
+
+pub(super) struct Watch<'a> {
+    options: &'a Options,
+    pub(super) terminal: Terminal,
+    pub(super) signals: Signals,
+    traces: Traces,
+    metrics: Option<Metrics>,
+}
+
+impl<'a> Watch<'a> {
+    pub(super) fn start(options: &'a Options, warnings: &[String]) -> exit::Result<Self> {
+        options.check_destinations()?;
+        let traces = Traces::from_env("flow").map_err(Exit::usage)?;
+        let subscriber = tracing_subscriber::registry().with(traces.layer());
+        tracing::subscriber::set_global_default(subscriber).map_err(Exit::failed)?;
+        let terminal = Terminal::stderr(options.progress);
+        warnings.iter().for_each(|warning| terminal.say(warning));
+        Ok(Self {
+            options,
+            terminal,
+            signals: Signals::listen().map_err(Exit::failed)?,
+            traces,
+            metrics: options.metrics.as_ref().map(|_| Metrics::new()),
+        })
+    }
+
+    /// Where commands' output goes.
+    pub(super) fn echo(&self) -> Option<Terminal> {
+        (self.options.progress != Style::Quiet).then(|| self.terminal.clone())
+    }
+
+    /// Awaits the run, and shows it as it goes.
+    pub(super) async fn follow(&self, mut run: Run) -> Report {
+        if let Some(tasks) = self.options.concurrency {
+            run = run.concurrency(tasks.get());
+        }
+        if let Some(metrics) = &self.metrics {
+            run = run.observe(metrics.observer());
+        }
+        let Signals { cancel, abort, .. } = self.signals.clone();
+        let report = run.cancel_on(cancel).abort_on(abort).observe(self.terminal.progress()).await;
+        report.flushed().await;
+        self.terminal.summary(&report);
+        self.traces
+            .trace_id()
+            .into_iter()
+            .for_each(|id| self.terminal.say(format_args!("trace: {id}")));
+        report
+    }
+
+    /// Stops what is left of the commands, writes the results, and decides on the exit code.
+    pub(super) async fn conclude(self, session: &Session, report: &Report) -> exit::Result {
+        session.processes.stop_all(&self.signals.abort).await;
+        let printed = if self.options.json { exit::print_json(report) } else { Ok(()) };
+        let page = save(self.options.html.as_deref(), |path| Picture::new(report).save_html(path));
+        let text = self.metrics.as_ref().map(Metrics::encode).unwrap_or_default();
+        let metrics = save(self.options.metrics.as_deref(), |path| replace(path, &text));
+        self.traces.shutdown();
+        printed.and(page).and(metrics)?;
+        match (self.signals.exit_code(), report.outcome()) {
+            (Some(code), _) => Err(Exit::silent(code)),
+            (None, Outcome::Succeeded) => Ok(()),
+            (None, _) => Err(Exit::silent(1)),
+        }
+    }
+}
+
+fn save(path: Option<&Path>, write: impl FnOnce(&Path) -> io::Result<()>) -> exit::Result {
+    let Some(path) = path else { return Ok(()) };
+    write(path).map_err(|error| Exit::failed(format!("cannot write {}: {error}", path.display())))
+}
+
+/// A collector that reads the file sees all of it or none.
+fn replace(path: &Path, text: &str) -> io::Result<()> {
+    if path.symlink_metadata().is_ok_and(|existing| !existing.is_file()) {
+        return std::fs::write(path, text);
+    }
+    let readable = Permissions::from_mode(0o666);
+    let mut file = tempfile::Builder::new().permissions(readable).tempfile_in(folder_of(path))?;
+    file.write_all(text.as_bytes())?;
+    file.persist(path).map(drop).map_err(|failure| failure.error)
+}

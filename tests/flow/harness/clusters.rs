@@ -1,0 +1,103 @@
+//! Two real API servers, shared by all tests. No controller runs in them.
+
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use kube::config::Kubeconfig;
+use kube::{Api, Client};
+use sandbox::Sandbox;
+use serde_json::{Value, json};
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::OnceCell;
+
+use super::{Folder, eventually};
+
+const CONTEXTS: [&str; 2] = ["east", "west"];
+pub(crate) const DEPLOYMENT: &str = "apps/v1/Deployment";
+
+/// One namespace in one cluster.
+pub(crate) struct Namespace {
+    name: String,
+    client: Client,
+    runtime: Runtime,
+}
+
+async fn sandbox() -> &'static Sandbox {
+    static SANDBOX: OnceCell<Sandbox> = OnceCell::const_new();
+    let start = || Sandbox::builder().cluster(CONTEXTS[0]).cluster(CONTEXTS[1]).start();
+    SANDBOX.get_or_try_init(start).await.unwrap()
+}
+
+fn runtime() -> Runtime {
+    Builder::new_current_thread().enable_all().build().unwrap()
+}
+
+/// The URL of an API server, and its private CA.
+pub(crate) fn https_server() -> (&'static str, &'static str) {
+    let cluster = runtime().block_on(sandbox()).first();
+    (cluster.url(), cluster.ca_pem())
+}
+
+/// Makes the namespace in both clusters, and gives the folder a kubeconfig whose current context
+/// is the first.
+pub(crate) fn namespaces(folder: &Folder, name: &str) -> [Namespace; 2] {
+    let mut merged = Kubeconfig::default();
+    let namespaces = CONTEXTS.map(|context| {
+        let runtime = runtime();
+        let client = runtime.block_on(async {
+            let cluster = sandbox().await.cluster(context).unwrap();
+            cluster.create_namespace(name).await.unwrap();
+            add_context(&mut merged, context, name, &cluster.admin().kubeconfig());
+            cluster.client().unwrap()
+        });
+        Namespace { name: name.to_owned(), client, runtime }
+    });
+    folder.write("kubeconfig", serde_json::to_vec(&merged).unwrap());
+    namespaces
+}
+
+fn add_context(merged: &mut Kubeconfig, name: &str, namespace: &str, kubeconfig: &str) {
+    let mut own = Kubeconfig::from_yaml(kubeconfig).unwrap();
+    (own.clusters[0].name, own.auth_infos[0].name) = (name.into(), name.into());
+    let context =
+        json!({"name": name, "context": {"cluster": name, "user": name, "namespace": namespace}});
+    own.contexts = vec![serde_json::from_value(context).unwrap()];
+    own.current_context = Some(name.into());
+    *merged = std::mem::take(merged).merge(own).unwrap();
+}
+
+impl Namespace {
+    /// `kind` is written as in [`DEPLOYMENT`].
+    fn api(&self, kind: &str) -> Api<DynamicObject> {
+        let (api_version, kind) = kind.rsplit_once('/').unwrap();
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        Api::namespaced_with(self.client.clone(), &self.name, &resource)
+    }
+
+    /// Null if there is no such object.
+    pub(crate) fn get(&self, kind: &str, name: &str) -> Value {
+        json!(self.runtime.block_on(self.api(kind).get_opt(name)).unwrap())
+    }
+
+    pub(crate) fn patch(&self, kind: &str, name: &str, patch: Value) {
+        let (api, params) = (self.api(kind), PatchParams::default());
+        self.runtime.block_on(async {
+            match patch.get("status") {
+                Some(_) => api.patch_status(name, &params, &Patch::Merge(&patch)).await.unwrap(),
+                None => api.patch(name, &params, &Patch::Merge(&patch)).await.unwrap(),
+            }
+        });
+    }
+
+    /// Simulates the Deployment controller: waits for the object, and reports it as rolled out.
+    pub(crate) fn finish_rollout(&self, name: &str) {
+        eventually("the Deployment", || !self.get(DEPLOYMENT, name).is_null());
+        let deployment = self.get(DEPLOYMENT, name);
+        let count = &deployment["spec"]["replicas"];
+        let status = json!({
+            "observedGeneration": deployment["metadata"]["generation"],
+            "replicas": count, "updatedReplicas": count, "readyReplicas": count, "availableReplicas": count,
+            "conditions": [{"type": "Available", "status": "True"}],
+        });
+        self.patch(DEPLOYMENT, name, json!({"status": status}));
+    }
+}
