@@ -7,7 +7,8 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tokio::process::{Child, Command};
 
-use crate::harness::{Ended, Process, botanist, eventually};
+use crate::harness::fleet::{Fleet, member};
+use crate::harness::{Ended, Process, Stage, botanist, eventually};
 use crate::scene::Scene;
 
 const IMPATIENT: &str = "--node-timeout=1s";
@@ -26,6 +27,13 @@ fn start(scene: &Scene, args: &[&str], variables: &[(&str, &str)]) -> Process {
     let mut command =
         botanist(&[&["reconcile", "--json", "-f", "manifests.yaml"], &clusters[..], args].concat());
     Process::start(command.current_dir(scene.stage.path("")).envs(variables.iter().copied()))
+}
+
+async fn fetch(url: &str) -> Option<String> {
+    #[allow(deprecated, reason = "reqwest wants a provider even for plain HTTP")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    client.get(url).send().await.ok()?.text().await.ok()
 }
 
 /// A real Jaeger on loopback.
@@ -69,8 +77,7 @@ impl Jaeger {
     }
 
     async fn get(&self, path: &str) -> Option<Value> {
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        client.get(format!("{}{path}", self.query)).send().await.ok()?.json().await.ok()
+        serde_json::from_str(&fetch(&format!("{}{path}", self.query)).await?).ok()
     }
 
     /// The spans of the trace that `run` named, once those of all its tasks are there.
@@ -164,6 +171,25 @@ async fn a_failed_run_leaves_a_page_and_logs_only_json_on_request() {
     assert!(lines.iter().any(has_failed), "{}", run.stderr);
     assert!(lines.iter().any(|line| line["level"] == "INFO"), "{}", run.stderr);
     assert!(std::fs::read_to_string(scene.stage.path("run.html")).unwrap().contains(SILENT));
+}
+
+#[tokio::test]
+async fn the_controller_counts_pools_under_their_fan_out() {
+    let stage = Stage::new().await;
+    let (fleet, files) = (Fleet::install(&stage).await, member("measured", 2));
+    fleet.prepare(std::slice::from_ref(&files)).await;
+    let mut replica = fleet.start("botanist", None, &[]).await;
+    replica.process.says("serving http://").await;
+    let log = replica.process.stderr();
+    let address = log.split_whitespace().find(|word| word.starts_with("http://")).unwrap();
+    fleet.apply(&files).await;
+
+    let has_run =
+        |text: &String| text.contains(r#"flow_runs_total{flow="reconcile",outcome="succeeded"}"#);
+    let scrape = async || fetch(&format!("{address}/metrics")).await.filter(has_run);
+    let metrics = eventually("a run is counted", scrape).await;
+    assert!(metrics.contains(r#"task_id="deploy-osc",result="success""#), "{metrics}");
+    assert!(!metrics.contains("deploy-osc/"), "{metrics}");
 }
 
 #[tokio::test]

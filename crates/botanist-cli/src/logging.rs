@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use anyhow::Context;
 use flow_observe::terminal::{Style, Terminal, wants_colour};
 use flow_observe::traces::Traces;
+use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer, fmt};
@@ -80,7 +81,10 @@ pub(crate) fn init(options: &Options, is_service: bool) -> exit::Result {
         Format::Json => lines.json().boxed(),
     };
     let traces = Traces::from_env("botanist").map_err(exit::Error::usage)?;
+    // A sandbox's counterparts would bury the command's one trace under their own.
+    let is_ours = filter_fn(|span| span.is_event() || !span.target().starts_with("kube_runtime"));
     tracing_subscriber::registry()
+        .with((!is_service).then_some(is_ours))
         .with(lines.with_filter(filter))
         .with(TRACES.get_or_init(|| traces).layer())
         .try_init()

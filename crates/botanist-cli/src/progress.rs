@@ -29,9 +29,11 @@ pub(crate) async fn follow(run: Run) -> Report {
 impl Results {
     pub(crate) fn show(&self, report: &Report, notes: &[String]) -> exit::Result {
         let terminal = logging::terminal();
+        notes.iter().for_each(|note| terminal.say(note));
         terminal.summary(report);
-        let trace = logging::trace_id().map(|id| format!("trace: {id}"));
-        notes.iter().chain(&trace).for_each(|line| terminal.say(line));
+        if let Some(id) = logging::trace_id() {
+            terminal.say(format_args!("trace: {id}"));
+        }
         if self.json {
             output::print(&(serde_json::to_string(report).map_err(exit::Error::failed)? + "\n"))?;
         }

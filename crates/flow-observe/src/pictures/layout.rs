@@ -7,6 +7,7 @@ use super::scene::{Node, Role, Scene};
 
 pub(super) const LINE_HEIGHT: f64 = 16.0;
 pub(super) const PADDING: f64 = 12.0;
+const HEADER: f64 = 2.0 * LINE_HEIGHT;
 const MOST_NODES: usize = 1000;
 /// An edge needs a waypoint in each layer that it passes, and the work grows with their number.
 const MOST_WAYPOINTS: usize = 10_000;
@@ -59,12 +60,23 @@ impl Layout {
             width: placed.size.width,
             height: placed.size.height,
         });
-        let routes = drawing.edges.iter().map(|route| {
-            route.points.iter().map(|point| (point.x - origin.x, point.y - origin.y)).collect()
+        let boxes: Vec<_> = boxes.collect();
+        let routes = drawing.edges.iter().zip(&scene.edges).map(|(route, edge)| {
+            let mut points: Vec<_> =
+                route.points.iter().map(|point| (point.x - origin.x, point.y - origin.y)).collect();
+            // An edge to a cluster is routed through its header, and should stop at its border.
+            let border = boxes[edge.to].y;
+            if let Some((_, y)) =
+                points.last_mut().filter(|(_, y)| (*y - border - HEADER).abs() < 1.0)
+                && scene.nodes[edge.to].role == Role::Cluster
+            {
+                *y = border;
+            }
+            points
         });
         Some(Self {
-            boxes: boxes.collect(),
             routes: Some(routes.collect()),
+            boxes,
             width: drawing.bounds.width(),
             height: drawing.bounds.height(),
         })
@@ -102,7 +114,7 @@ fn options(scene: &Scene<'_>) -> LayoutOptions {
     options.spacing.isolated_gap = 14.0;
     options.spacing.isolated_max_columns = 4;
     options.spacing.compound_padding = PADDING;
-    options.spacing.compound_header = 2.0 * LINE_HEIGHT;
+    options.spacing.compound_header = HEADER;
     options.limits.max_nodes = Some(MOST_NODES);
     options.limits.max_edges = Some(4 * MOST_NODES);
     options.limits.max_dummies = Some(MOST_WAYPOINTS);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use console::{Alignment, measure_text_width, pad_str};
+use console::{Alignment, measure_text_width, pad_str, truncate_str};
 use flow::{Brief, Event, EventKind, State, TaskKind, TaskReport};
 
 use super::lines::{one_line, stamp};
@@ -16,6 +16,8 @@ const BAR: usize = 16;
 const LONGEST_ID: usize = 48;
 /// When rows are scarce, the tasks inside one group or fan-out get this many.
 const ROWS_PER_PARENT: usize = 3;
+/// When they are not, a long note may take this many lines.
+const LINES_PER_ROW: usize = 3;
 
 #[derive(Default)]
 pub(super) struct Board {
@@ -66,8 +68,13 @@ impl Board {
         self.latest.map_or(Duration::ZERO, |(at, seen)| at + seen.elapsed())
     }
 
-    /// A headline and the active tasks, in at most `rows` lines.
-    pub(super) fn frame(&self, now: Duration, rows: usize, paint: Paint) -> Vec<String> {
+    /// A headline and the active tasks, in at most `rows` lines of `columns`.
+    pub(super) fn frame(
+        &self,
+        now: Duration,
+        (rows, columns): (usize, usize),
+        paint: Paint,
+    ) -> Vec<String> {
         let spinner = SPINNER[(now.as_millis() / 100) as usize % SPINNER.len()];
         let filled = (self.ended * BAR).checked_div(self.total).unwrap_or(BAR);
         let tone = if self.failed > 0 { State::Failed } else { State::Running };
@@ -80,13 +87,18 @@ impl Board {
             clock(now),
             self.counts(paint),
         );
-        [headline].into_iter().chain(self.rows(now, rows.saturating_sub(1), paint)).collect()
+        let rows = self.rows(now, (rows.saturating_sub(1), columns), paint);
+        [headline]
+            .iter()
+            .chain(&rows)
+            .map(|line| truncate_str(line, columns, "…").into_owned())
+            .collect()
     }
 
     /// The same for a log, which has no use for a spinner.
     pub(super) fn heartbeat(&self, now: Duration, rows: usize, paint: Paint) -> Vec<String> {
         let headline = format!("{} goes on: {}", self.flow, self.counts(paint));
-        let lines = [headline].into_iter().chain(self.rows(now, rows, paint));
+        let lines = [headline].into_iter().chain(self.rows(now, (rows, usize::MAX), paint));
         lines.map(|line| format!("{} {line}", stamp(now, paint))).collect()
     }
 
@@ -103,14 +115,16 @@ impl Board {
         parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
     }
 
-    fn rows(&self, now: Duration, limit: usize, paint: Paint) -> Vec<String> {
+    fn rows(&self, now: Duration, (limit, columns): (usize, usize), paint: Paint) -> Vec<String> {
         let mut rows: Vec<_> = self.active.values().collect();
         rows.sort_unstable_by_key(|row| (row.urgency(), row.since, row.index));
         let (mut shown, hidden) = fold(rows, limit);
         // Tasks keep their places while their states change.
         shown.sort_unstable_by_key(|row| row.index);
         let width = shown.iter().map(|row| measure_text_width(&row.id)).max().unwrap_or(0);
-        let mut lines: Vec<_> = shown.iter().map(|row| row.line(now, width, paint)).collect();
+        let height = (limit / self.active.len().max(1)).clamp(1, LINES_PER_ROW);
+        let mut lines: Vec<_> =
+            shown.iter().flat_map(|row| row.lines(now, width, (height, columns), paint)).collect();
         if let (Some(first), 1..) = (hidden.first(), limit) {
             let shared = first
                 .parent
@@ -172,7 +186,7 @@ impl Row {
         }
     }
 
-    fn line(&self, now: Duration, width: usize, paint: Paint) -> String {
+    fn full_note(&self, now: Duration) -> String {
         let attempt = match (self.next_attempt, self.attempts) {
             (Some(due), made) => {
                 format!("attempt {made} failed, next in {}: ", clock(due.saturating_sub(now)))
@@ -181,16 +195,40 @@ impl Row {
             (None, made) if self.note.is_empty() => format!("attempt {made}"),
             (None, made) => format!("attempt {made}: "),
         };
-        let note = format!("{attempt}{}", self.note);
-        let note = match self.urgency() {
+        attempt + &self.note
+    }
+
+    fn lines(
+        &self,
+        now: Duration,
+        id_width: usize,
+        (rows, columns): (usize, usize),
+        paint: Paint,
+    ) -> Vec<String> {
+        let id = pad_str(&self.id, id_width, Alignment::Left, None);
+        let time = clock(now.saturating_sub(self.since));
+        let start = format!("  {} {id} {time:>6}  ", paint.sign(self.state));
+        let indent = measure_text_width(&start);
+        let notes = fit(&self.full_note(now), rows, columns.saturating_sub(indent).max(1));
+        let notes = notes.into_iter().map(|note| match self.urgency() {
             0 => paint.state(State::Retrying, note),
             1 => note,
             _ => paint.dim(note),
-        };
-        let id = pad_str(&self.id, width, Alignment::Left, None);
-        let time = clock(now.saturating_sub(self.since));
-        format!("  {} {id} {time:>6}  {note}", paint.sign(self.state)).trim_end().to_owned()
+        });
+        let starts = [start].into_iter().chain(std::iter::repeat(" ".repeat(indent)));
+        starts.zip(notes).map(|(start, note)| (start + &note).trim_end().to_owned()).collect()
     }
+}
+
+/// One line or more. What does not fit is cut from the middle, since a reason ends with its cause.
+fn fit(note: &str, rows: usize, columns: usize) -> Vec<String> {
+    let mut characters: Vec<_> = note.chars().collect();
+    let room = rows.saturating_mul(columns);
+    if let excess @ 1.. = characters.len().saturating_sub(room) {
+        characters.splice(room / 3..=room / 3 + excess, ['…']);
+    }
+    let lines: Vec<_> = characters.chunks(columns).map(String::from_iter).collect();
+    if lines.is_empty() { vec![String::new()] } else { lines }
 }
 
 /// Tenths of a second, so that the width holds still.
@@ -233,7 +271,7 @@ mod tests {
             }
         };
         graph.build().unwrap().run(()).observe(observer).timeout(secs(12)).await.flushed().await;
-        board.lock().unwrap().frame(secs(12), rows, Paint(false))
+        board.lock().unwrap().frame(secs(12), (rows, 80), Paint(false))
     }
 
     #[tokio::test(start_paused = true)]
@@ -247,6 +285,13 @@ mod tests {
           ↻ node/250  12.0s  attempt 3 failed, next in 3.0s: disk \u{1b}[2Jfull
           + 296 more in node: 296 waiting
         ");
+    }
+
+    #[test]
+    fn a_long_note_wraps_or_else_loses_its_middle() {
+        let note = "secrets a/b-c-d: nobody picked it up";
+        assert_eq!(fit(note, 3, 13), ["secrets a/b-c", "-d: nobody pi", "cked it up"]);
+        assert_eq!(fit(note, 1, 28), ["secrets a…obody picked it up"]);
     }
 
     #[tokio::test(start_paused = true)]

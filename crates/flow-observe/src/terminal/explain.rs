@@ -44,7 +44,7 @@ impl<'a> Explanation<'a> {
     }
 
     fn most_listed(&self) -> usize {
-        if self.is_brief { 8 } else { 40 }
+        if self.is_brief { 10 } else { 40 }
     }
 
     fn heading(&self, f: &mut Formatter<'_>, title: impl Display) -> fmt::Result {
@@ -144,7 +144,7 @@ impl<'a> Explanation<'a> {
             harmless(task.id())
         )?;
         let idle = PHASES.iter().zip(phases(task)).skip(1);
-        let idle = idle.filter(|(_, time)| percent(*time, total(task)) > 0);
+        let idle = idle.filter(|(_, time)| percent(*time, self.report.duration()) > 0);
         let mut facts: Vec<_> =
             idle.map(|(phase, time)| format!("{phase} {}", Brief(time))).collect();
         facts.extend((task.attempts() > 1).then(|| format!("{} attempts", task.attempts())));

@@ -93,13 +93,10 @@ impl View {
         let runs = self.terminal.screen().frames_with(self.key());
         // A frame that scrolls off the top cannot be erased.
         let rows = (usize::from(height).saturating_sub(2) / runs).clamp(1, MOST_ROWS);
-        let frame = {
-            let board = lock(&self.board);
-            board.frame(board.now(), rows, self.terminal.paint)
-        };
-        let width = usize::from(width).saturating_sub(1).max(1);
-        let frame = frame.iter().map(|line| console::truncate_str(line, width, "…").into_owned());
-        self.terminal.screen().show_frame(self.key(), frame.collect());
+        let columns = usize::from(width).saturating_sub(1).max(1);
+        let now = lock(&self.board).now();
+        let frame = lock(&self.board).frame(now, (rows, columns), self.terminal.paint);
+        self.terminal.screen().show_frame(self.key(), frame);
     }
 
     fn log(&self, second: u32) {

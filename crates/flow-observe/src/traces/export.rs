@@ -27,9 +27,16 @@ const LONGEST_EXIT: Duration = Duration::from_millis(1800);
 #[derive(Debug)]
 pub(super) struct Queue {
     spans: mpsc::Sender<SpanData>,
-    /// Dropping the first asks the thread to finish, and the second hangs up once it has.
-    thread: Mutex<Option<(oneshot::Sender<()>, sync::Receiver<Result<(), Error>>)>>,
+    thread: Mutex<Option<Thread>>,
     outage: Arc<Outage>,
+}
+
+#[derive(Debug)]
+struct Thread {
+    /// Dropping it asks the thread to finish.
+    stop: oneshot::Sender<()>,
+    /// Says whether the thread could start, and hangs up once it has finished.
+    status: sync::Receiver<Result<(), Error>>,
 }
 
 impl Queue {
@@ -44,7 +51,7 @@ impl Queue {
             }
         })?;
         status.recv().map_err(|_| Error("the exporter ended as it started".to_owned()))??;
-        Ok(Self { spans, thread: Mutex::new(Some((stop, status))), outage })
+        Ok(Self { spans, thread: Mutex::new(Some(Thread { stop, status })), outage })
     }
 
     /// A full queue drops the span. The exporter warns of that, since this runs inside `tracing`.
@@ -53,7 +60,7 @@ impl Queue {
     }
 
     pub(super) fn close(&self) {
-        let Some((stop, status)) = lock(&self.thread).take() else { return };
+        let Some(Thread { stop, status }) = lock(&self.thread).take() else { return };
         drop(stop);
         if let Err(sync::RecvTimeoutError::Timeout) = status.recv_timeout(LONGEST_EXIT) {
             self.outage.begin("the collector did not answer in time");

@@ -55,7 +55,9 @@ impl Transport {
     pub(super) async fn send(&self, spans: Vec<SpanData>) -> Result<(), String> {
         match self {
             Self::Otlp(exporter) => exporter.export(spans).await.map_err(|error| match error {
-                OTelSdkError::InternalFailure(cause) => cause,
+                OTelSdkError::InternalFailure(cause) => {
+                    format!("{cause} (is OTEL_EXPORTER_OTLP_ENDPOINT right?)")
+                }
                 other => other.to_string(),
             }),
             Self::Jaeger { client, url, resource } => {

@@ -116,3 +116,25 @@ fn a_page_replaces_its_file_and_leaves_no_other() {
     assert!(picture.save_html(folder.path().join("missing/run.html")).is_err());
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);
 }
+
+#[test]
+fn edges_across_the_borders_of_groups_are_all_routed() {
+    for seed in 0..20 {
+        let (mut random, mut graph) = (fastrand::Rng::with_seed(seed), Graph::<()>::new("tangle"));
+        let outer = graph.task("outer").group();
+        let groups =
+            [outer, graph.task("inner").inside(outer).group(), graph.task("other").group()];
+        let mut tasks = Vec::new();
+        for id in 0..12 {
+            let needs: Vec<_> = tasks.iter().copied().filter(|_| random.u8(..4) == 0).collect();
+            let task = graph.task(id.to_string()).after_all(needs);
+            tasks.push(match groups.get(random.usize(..4)) {
+                Some(&group) => task.inside(group).join(),
+                None => task.join(),
+            });
+        }
+        let outline = graph.build().unwrap().outline();
+        let routed = Picture::new(&outline).svg().matches(r#"class="edge" d="M"#).count();
+        assert_eq!(routed, outline.essential_edges().len(), "seed {seed}");
+    }
+}
