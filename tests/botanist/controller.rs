@@ -64,7 +64,11 @@ async fn a_shoot_is_created_changed_and_deleted_with_no_more_than_the_printed_ri
     after.retain(|id, _| !id.starts_with("seed Lease"));
     assert_eq!(after.keys().collect::<Vec<_>>(), before.keys().collect::<Vec<_>>());
     replica.process.signal(Signal::TERM);
-    replica.process.end().await.exited(143, "");
+    let log = replica.process.end().await.exited(143, "task succeeded").stderr;
+    assert!(
+        log.lines().all(|line| !line.contains("task succeeded") || line.contains("life")),
+        "{log}"
+    );
 
     let requests = audit().split_off(earlier);
     let used: BTreeSet<_> = requests

@@ -12,11 +12,13 @@ use tracing_subscriber::{EnvFilter, Layer, fmt};
 
 use crate::exit;
 
-const OUR_CRATES: [&str; 7] = [
+const OUR_CRATES: [&str; 8] = [
     "botanist",
     "flow",
     "flow_kube",
     "flow_observe",
+    // Its span says which object a line is about.
+    "kube_runtime::controller",
     "os_gardenlinux",
     "resource_manager",
     "sandbox",

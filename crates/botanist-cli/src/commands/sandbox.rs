@@ -23,7 +23,7 @@ pub(crate) struct Args {
     /// repeatable
     #[arg(short = 'f', long = "filename", value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// The wire format whose CRDs to install: auto or downloader
+    /// The wire format whose CRDs to install: auto or downloader, which have the same
     #[arg(long, default_value_t)]
     mode: Mode,
     #[command(flatten)]

@@ -66,9 +66,10 @@ impl Machines {
         let pairs = wanted.into_iter().map(|node| (live.remove(&node.name_any()), node));
         let updates: Vec<_> = pairs.map(|(live, wanted)| self.put(live, wanted)).collect();
         futures::stream::iter(updates).buffer_unordered(8).try_collect::<()>().await?;
-        for surplus in live.keys() {
-            self.nodes.delete_opt(surplus, &DeleteParams::default()).await?;
-        }
+        let at_once = DeleteParams::default();
+        let deletions: Vec<_> =
+            live.keys().map(|name| self.nodes.delete_opt(name, &at_once)).collect();
+        futures::stream::iter(deletions).buffer_unordered(8).try_collect::<Vec<_>>().await?;
         Ok(())
     }
 
