@@ -92,8 +92,8 @@ async fn a_shoot_is_created_changed_and_deleted_with_no_more_than_the_printed_ri
             );
         }
     }
-    // These two are for a failure that repeats, and for a secret that someone has edited.
-    assert_eq!(unused, ["update secrets", "patch events"]);
+    // This one is for a secret that someone has edited.
+    assert_eq!(unused, ["update secrets"]);
 }
 
 #[tokio::test]

@@ -24,7 +24,7 @@ const CLUSTER_RULES: [(&str, &[&str], &[&str]); 11] = [
     ("", &["secrets"], &["get", "list", "create", "update", "delete"]),
     ("", &["namespaces"], &["get"]),
     ("apiextensions.k8s.io", &["customresourcedefinitions"], &["get"]),
-    ("events.k8s.io", &["events"], &["create", "patch"]),
+    ("events.k8s.io", &["events"], &["create"]),
 ];
 const MANAGE: &[&str] = &["get", "list", "watch", "create", "update", "patch", "delete"];
 
