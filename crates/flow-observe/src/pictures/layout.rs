@@ -108,7 +108,8 @@ fn options(scene: &Scene<'_>) -> LayoutOptions {
     let is_small = scene.nodes.len().max(scene.edges.len()) <= CAREFUL_UP_TO;
     options.effort = if is_small { Effort::Balanced } else { Effort::Fast };
     options.routing.port_sides = PortSides::FacingOnly;
-    options.routing.merge_edges = MergeEdges::Both;
+    // The shared trunks of different tasks can overlap, and would then show edges that do not exist.
+    options.routing.merge_edges = MergeEdges::None;
     options.spacing.layer_gap = 36.0;
     options.spacing.node_gap = 18.0;
     options.spacing.isolated_gap = 14.0;
