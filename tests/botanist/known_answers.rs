@@ -25,10 +25,11 @@ fn answer(formula: &str, input: &Value) -> Option<Value> {
         "key_v2" | "agent_secret_checksum" | "object_token_id" => return None,
         _ if input["mode"] == "agent" => return None,
         "key_v1" => key().into(),
-        "osc_names_v1" => json!({
-            "provision": names::downloader_config(&key(), text("image")),
-            "reconcile": names::original_config(&key(), text("image")),
-        }),
+        "osc_names_v1" => {
+            let [provision, reconcile] =
+                gardener_api::Mode::Downloader.config_names(&key(), text("image"));
+            json!({"provision": provision, "reconcile": reconcile})
+        }
         "data_checksum" => data().into(),
         "unique_name" => names::unique(text("name"), &data()).into(),
         "reference_annotation" => names::reference_annotation(text("kind"), text("name")).into(),

@@ -6,6 +6,17 @@ pub const POOL: &str = "worker.gardener.cloud/pool";
 pub const KUBERNETES_VERSION: &str = "worker.gardener.cloud/kubernetes-version";
 /// Node label: the container runtime.
 pub const CRI_NAME: &str = "worker.gardener.cloud/cri-name";
+/// Node label in mode `agent`: the key of the configuration that it follows.
+pub const NODE_AGENT_SECRET: &str = "worker.gardener.cloud/gardener-node-agent-secret-name";
+/// Node label that the agent sets in mode `agent`, with an empty value.
+pub const WORKER_ROLE: &str = "node-role.kubernetes.io/worker";
+/// Node annotation: units for the node to restart, separated by commas.
+pub const RESTART_UNITS: &str = "worker.gardener.cloud/restart-systemd-services";
+/// Node annotation in mode `agent`: how long it waits before it applies a change, as a Go duration.
+pub const RECONCILIATION_DELAY: &str = "node-agent.gardener.cloud/reconciliation-delay";
+/// Label of configs in mode `agent`, by which provider extensions select those to mutate.
+pub const MUTATED_BY_PROVIDER: &str =
+    "provider.extensions.gardener.cloud/mutated-by-controlplane-webhook";
 /// Node annotation: the [`SCRIPT_CHECKSUM`] of the configuration it last applied.
 pub const NODE_CHECKSUM: &str = "checksum/cloud-config-data";
 /// Annotation of a pool's secret in the shoot: the checksum that its nodes must report.
@@ -16,6 +27,8 @@ pub const REPLACEMENT_TAINT: &str = "deployment.machine.sapcloud.io/prefer-no-sc
 pub const ROLE: &str = "gardener.cloud/role";
 /// The [`ROLE`] of the secrets that hold executor scripts.
 pub const ROLE_CLOUD_CONFIG: &str = "cloud-config";
+/// The [`ROLE`] of the secrets that hold the node agent's configurations.
+pub const ROLE_OPERATING_SYSTEM_CONFIG: &str = "operating-system-config";
 /// Shoot annotation: over how many seconds nodes spread a change of configuration.
 pub const MAX_DELAY: &str = "shoot.gardener.cloud/cloud-config-execution-max-delay-seconds";
 

@@ -5,10 +5,13 @@ pub mod crds;
 pub mod extensions;
 pub mod garden;
 pub mod labels;
+mod mode;
 pub mod names;
+pub mod node_agent;
 pub mod resources;
 pub mod status;
 mod version;
 mod wire;
 
+pub use mode::Mode;
 pub use version::{InvalidVersion, Version};

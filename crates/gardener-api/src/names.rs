@@ -49,7 +49,7 @@ pub fn seed_namespace(project: &str, shoot: &str) -> String {
     format!("shoot--{project}--{shoot}")
 }
 
-/// The key of a pool's configuration, which also names the pool's secret in the shoot.
+/// The key of a pool's configuration at Gardener v1.85, which also names the pool's secret in the shoot.
 ///
 /// It changes exactly when the pool's machines must be replaced to take a new configuration.
 pub fn pool_key(prefix: &str, pool: &str, kubernetes: Version, cri: Option<&str>) -> String {
@@ -61,16 +61,6 @@ pub fn pool_key(prefix: &str, pool: &str, kubernetes: Version, cri: Option<&str>
 /// The pool that a [`pool_key`] was made for.
 pub fn pool_of_key<'a>(prefix: &str, key: &'a str) -> Option<&'a str> {
     Some(key.strip_prefix(prefix)?.strip_prefix('-')?.rsplit_once('-')?.0)
-}
-
-/// The OperatingSystemConfig that boots a machine into the downloader.
-pub fn downloader_config(key: &str, image: &str) -> String {
-    format!("{key}-{image}-downloader")
-}
-
-/// The OperatingSystemConfig that running nodes follow.
-pub fn original_config(key: &str, image: &str) -> String {
-    format!("{key}-{image}-original")
 }
 
 /// The seed secret that asks the resource manager for a token of the ServiceAccount `name`.
@@ -100,6 +90,11 @@ pub fn reference_annotation(kind: &str, name: &str) -> String {
 /// The id of the bootstrap token that all nodes share on `date`.
 pub fn daily_token_id(date: jiff::civil::Date) -> String {
     checksum::short(&date.to_string(), 6)
+}
+
+/// The id of the bootstrap token that belongs to one object, such as a self-hosted Shoot.
+pub fn object_token_id(namespace: &str, name: &str) -> String {
+    checksum::short(&format!("{namespace}--{name}"), 6)
 }
 
 #[cfg(test)]

@@ -16,6 +16,7 @@ pub(crate) fn files() -> [File; 3] {
         path: path.into(),
         permissions: Some(0o755),
         content: FileContent::plain(text),
+        host_name: None,
     })
 }
 

@@ -55,7 +55,9 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> exit::Result {
     super::controller::check_arguments(&args.controller_arguments())?;
-    let crds = [gardener_api::crds::garden(), gardener_api::crds::seed()].concat();
+    let crds =
+        [gardener_api::crds::garden(), gardener_api::crds::seed(gardener_api::Mode::Downloader)]
+            .concat();
     let mut objects: Vec<_> =
         crds.iter().filter(|_| args.with_crds).map(|crd| json!(crd)).collect();
     objects.extend([

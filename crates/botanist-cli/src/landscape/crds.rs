@@ -12,7 +12,7 @@ const MAX_FILE_BYTES: u64 = 8 << 20;
 
 /// Ours, except where `folder` has one of the same name, and any others that it has.
 pub(super) fn load(folder: Option<&Path>) -> Result<Vec<CustomResourceDefinition>> {
-    let mut crds = gardener_api::crds::seed();
+    let mut crds = gardener_api::crds::seed(gardener_api::Mode::Downloader);
     crds.extend(gardener_api::crds::garden());
     if let Some(folder) = folder {
         crds.extend(read_folder(folder).with_context(|| format!("--crds {}", folder.display()))?);

@@ -3,7 +3,7 @@
 use gardener_api::extensions::{
     CriConfig, OperatingSystemConfig, OperatingSystemConfigSpec, Purpose,
 };
-use gardener_api::{labels, names};
+use gardener_api::labels;
 
 use super::parts::Parts;
 use super::{PoolView, Result, components, owned};
@@ -26,9 +26,9 @@ impl PoolConfigs {
 impl PoolView<'_> {
     pub(crate) fn configs(self) -> Result<PoolConfigs> {
         let (key, image) = (self.key(), &self.spec.machine.image.name);
-        let name = names::downloader_config(&key, image);
+        let [name, original] = gardener_api::Mode::Downloader.config_names(&key, image);
         let provision = self.config(&name, Purpose::Provision, components::provision(self));
-        let name = names::original_config(&key, image);
+        let name = original;
         let mut reconcile = self.config(&name, Purpose::Reconcile, components::original(self)?);
         reconcile.spec.reload_config_file_path = Some(RELOAD_PATH.to_owned());
         Ok(PoolConfigs { provision, reconcile })
@@ -42,7 +42,10 @@ impl PoolView<'_> {
                 type_: image.name.clone(),
                 purpose,
                 provider_config: image.provider_config.clone(),
-                cri_config: Some(CriConfig { name: self.spec.cri.name.clone() }),
+                cri_config: Some(CriConfig {
+                    name: self.spec.cri.name.clone(),
+                    ..CriConfig::default()
+                }),
                 reload_config_file_path: None,
                 units: parts.units,
                 files: parts.files,

@@ -62,7 +62,7 @@ impl FromIterator<Self> for Parts {
 }
 
 pub(super) fn file(path: &str, mode: i32, content: FileContent) -> File {
-    File { path: path.to_owned(), permissions: Some(mode), content }
+    File { path: path.to_owned(), permissions: Some(mode), content, host_name: None }
 }
 
 pub(super) fn encoded(path: &str, mode: i32, text: impl AsRef<[u8]>) -> File {

@@ -91,6 +91,7 @@ impl PoolView<'_> {
             machine_controller_manager: pool.machine_controller_manager,
             node_template: self.node_template(),
             provider_config: pool.provider_config,
+            ..WorkerPool::default()
         }
     }
 

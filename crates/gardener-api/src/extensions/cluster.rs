@@ -25,6 +25,11 @@ pub struct ClusterSpec {
 }
 
 impl Cluster {
+    /// Whether the shoot is to have no machines for now.
+    pub fn shoot_is_hibernated(&self) -> bool {
+        self.spec.shoot.pointer("/spec/hibernation/enabled").is_some_and(|on| on == true)
+    }
+
     /// Whether the shoot has failed for good, in which case its extensions must rest.
     pub fn shoot_has_failed(&self) -> bool {
         self.spec.shoot.pointer("/status/lastOperation/state").is_some_and(|s| s == "Failed")

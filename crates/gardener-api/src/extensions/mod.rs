@@ -1,8 +1,9 @@
 //! The kinds of `extensions.gardener.cloud/v1alpha1`.
 //!
-//! They are written as Gardener v1.85 expects them. Reading ignores fields from later versions.
+//! They have the fields of Gardener v1.85 and of v1.149. Reading ignores any others.
 
 mod cluster;
+mod containerd;
 mod operating_system_config;
 mod worker;
 
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::cluster::*;
+pub use self::containerd::*;
 pub use self::operating_system_config::*;
 pub use self::worker::*;
 use crate::status::{Condition, LastError, LastOperation};

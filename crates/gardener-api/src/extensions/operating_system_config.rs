@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Extension, ExtensionStatus};
+use super::{ContainerdConfig, Extension, ExtensionStatus};
 use crate::wire::{opaque, open_enum};
 
 /// The key under which the result secret of an [`OperatingSystemConfig`] holds its script.
@@ -78,6 +78,12 @@ pub struct OperatingSystemConfigSpec {
 pub struct CriConfig {
     /// `containerd` or `docker`.
     pub name: String,
+    /// `systemd` or `cgroupfs`. Only in mode `agent`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cgroup_driver: Option<String>,
+    /// What the agent puts into containerd's configuration. Only in mode `agent`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub containerd: Option<ContainerdConfig>,
 }
 
 /// A systemd unit.
@@ -124,6 +130,9 @@ pub struct File {
     pub permissions: Option<i32>,
     /// Where the content comes from.
     pub content: FileContent,
+    /// The one host that gets the file, if not all do. Only in mode `agent`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host_name: Option<String>,
 }
 
 /// The source of a file's content: one of `inline`, `secret_ref` and `image_ref`.

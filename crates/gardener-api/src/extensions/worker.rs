@@ -80,6 +80,26 @@ pub struct WorkerPool {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub user_data: Option<ByteString>,
+    /// Where that result is. In mode `agent` it takes the place of `userData`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user_data_secret_ref: Option<UserDataSecretRef>,
+    /// The pool's key. Only in mode `agent`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_agent_secret_name: Option<String>,
+    /// The kubelet settings from the Shoot. Only in mode `agent`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "opaque")]
+    pub kubelet_config: Option<Value>,
+    /// The autoscaler's settings for this pool. Only in mode `agent`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "opaque")]
+    pub cluster_autoscaler: Option<Value>,
+    /// How much the autoscaler prefers this pool. Only in mode `agent`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub priority: Option<i32>,
+    /// How machines are updated. Only in mode `agent`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub update_strategy: Option<String>,
     /// The nodes' labels.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
@@ -111,6 +131,16 @@ pub struct WorkerPool {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "opaque")]
     pub provider_config: Option<Value>,
+}
+
+/// One value of a secret in the Worker's namespace.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct UserDataSecretRef {
+    /// The secret's name.
+    #[serde(default)]
+    pub name: String,
+    /// The key within its data.
+    pub key: String,
 }
 
 /// An operating system image.

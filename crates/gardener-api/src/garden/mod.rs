@@ -6,6 +6,7 @@
 mod admission;
 mod decode;
 mod findings;
+mod key;
 mod kubelet;
 mod manifest;
 mod profile;

@@ -116,6 +116,7 @@ api_structs! {
         pub sysctls: BTreeMap<String, String>,
         pub system_components: PoolSystemComponents,
         pub taints: Vec<Taint>,
+        pub update_strategy: String,
         pub volume: Option<Volume>,
         pub zones: Vec<String>,
     }
@@ -255,6 +256,11 @@ impl Shoot {
 }
 
 impl Pool {
+    /// Whether its machines take a new version or image without being replaced.
+    pub fn is_updated_in_place(&self) -> bool {
+        matches!(self.update_strategy.as_str(), "AutoInPlaceUpdate" | "ManualInPlaceUpdate")
+    }
+
     /// The data volume that holds `/var/lib`, if there is one.
     pub fn kubelet_volume(&self) -> Option<&DataVolume> {
         let name = self.kubelet_data_volume_name.as_ref()?;
