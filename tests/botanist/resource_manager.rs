@@ -1,16 +1,19 @@
 //! The resource manager applies, prunes and reports, and hands out tokens that work.
 
-use botanist_cli::landscape::Counterpart;
+mod kinds;
+mod upkeep;
+
+use std::time::Duration;
+
+use botanist_cli::landscape::{Counterpart, Options};
 use gardener_api::extensions::OPERATION_ANNOTATION;
-use gardener_api::resources::{self, APPLIED, HEALTHY, ManagedResource, PROGRESSING, token};
-use k8s_openapi::api::apps::v1::Deployment;
+use gardener_api::resources::{self, APPLIED, HEALTHY, ManagedResource, token};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret, ServiceAccount};
-use kube::api::Patch;
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::harness::{Stage, create, patch, until, until_gone};
+use crate::harness::{Process, Stage, create, patch, until, until_gone};
 
 struct Scene {
     stage: Stage,
@@ -21,7 +24,10 @@ struct Scene {
 
 impl Scene {
     async fn without(absent: &[Counterpart]) -> Self {
-        let stage = Stage::without(absent).await;
+        let mut stage = Stage::without(&Counterpart::ALL).await;
+        // So long that only a watch can explain a pass.
+        let sync_period = Some(Duration::from_secs(3600));
+        stage.serve(Options { without: absent.to_vec(), sync_period, ..<_>::default() }).await;
         Self {
             resources: Api::default_namespaced(stage.seed.clone()),
             secrets: Api::default_namespaced(stage.seed.clone()),
@@ -62,6 +68,18 @@ impl Scene {
     async fn delete(&self, name: &str) {
         self.resources.delete(name, &<_>::default()).await.unwrap();
         until_gone(&self.resources, name).await;
+    }
+
+    /// Runs the command on these clusters.
+    fn command(&self, args: &[&str]) -> Process {
+        let clusters = ["--seed-kubeconfig=seed.kubeconfig", "--shoot-kubeconfig=shoot.kubeconfig"];
+        self.stage.start(&[&["resource-manager", "-A"], &clusters[..], args].concat())
+    }
+
+    /// The resource manager's writes, less those that acknowledge a request for a pass.
+    fn writes(&self) -> usize {
+        let all = self.stage.writes(Counterpart::ResourceManager.user()).into_iter();
+        all.filter(|w| w.resource != "managedresources" || w.subresource == "status").count()
     }
 
     async fn map_names(&self) -> Vec<String> {
@@ -111,18 +129,18 @@ async fn drift_is_repaired_but_foreign_labels_stay_and_a_settled_pass_writes_not
     let drift =
         json!({"metadata": {"labels": {"theirs": "1"}}, "data": {"k": "drift", "extra": "1"}});
     patch(&scene.maps, "a", drift).await;
-    scene.pass("r").await;
-    let repaired = scene.maps.get("a").await.unwrap();
-    assert_eq!(json!(repaired.data), json!({"k": "v"}));
+    let repaired = until(&scene.maps, "a", |map| json!(map.data) == json!({"k": "v"})).await;
     assert!(repaired.labels().contains_key("theirs"));
-
-    let writes = || {
-        let all = scene.stage.writes(Counterpart::ResourceManager.user()).into_iter();
-        all.filter(|w| w.resource != "managedresources" || w.subresource == "status").count()
-    };
-    let before = writes();
+    let unmarked = json!({"metadata": {"labels": {resources::MANAGED_BY_LABEL: null}}});
+    patch(&scene.maps, "a", unmarked).await;
+    until(&scene.maps, "a", |map| map.labels().contains_key(resources::MANAGED_BY_LABEL)).await;
+    scene.maps.delete("a", &<_>::default()).await.unwrap();
+    until(&scene.maps, "a", |map| map.uid() != repaired.uid()).await;
     scene.pass("r").await;
-    assert_eq!(writes(), before);
+
+    let before = scene.writes();
+    scene.pass("r").await;
+    assert_eq!(scene.writes(), before);
 }
 
 #[tokio::test]
@@ -139,19 +157,22 @@ async fn a_manifest_that_cannot_be_decoded_prunes_nothing() {
 }
 
 #[tokio::test]
-async fn an_object_that_another_managed_resource_took_over_is_not_deleted() {
+async fn an_object_that_another_managed_resource_took_over_is_left_alone() {
     let scene = Scene::new().await;
     for name in ["first", "second"] {
-        scene.manage(name, json!({"1": map("a")}), json!({})).await;
+        let data = json!({"1": map("a").replace("\"v\"", &format!("{name:?}"))});
+        scene.manage(name, data, json!({})).await;
         scene.reaches(name, APPLIED, "ApplySucceeded").await;
-        scene.pass(name).await;
-        // The first rests from here on, or it would take the object back.
-        let rest = json!({"metadata": {"annotations": {resources::IGNORE_ANNOTATION: "true"}}});
-        patch(&scene.resources, name, rest).await;
-        scene.reaches(name, APPLIED, "ManagedResourceIgnored").await;
     }
+    let taken = scene.maps.get("a").await.unwrap();
+    assert_eq!(taken.data.as_ref().unwrap()["k"], "second");
+    scene.pass("first").await;
+    let message = scene.reaches("first", APPLIED, "ApplySucceeded").await;
+    assert!(message.contains("default/a is left to ManagedResource default/second"), "{message}");
+    scene.replace_data("first", json!({"1": map("b")})).await;
+    until(&scene.maps, "b", |_| true).await;
     scene.delete("first").await;
-    assert_eq!(scene.map_names().await, ["a"]);
+    assert_eq!(scene.maps.get("a").await.unwrap(), taken);
     scene.delete("second").await;
     assert_eq!(scene.map_names().await, [""; 0]);
 }
@@ -191,34 +212,11 @@ async fn kept_and_released_objects_outlive_their_managed_resource() {
 }
 
 #[tokio::test]
-async fn a_deployment_is_healthy_only_once_it_is_available() {
-    let scene = Scene::new().await;
-    let deployment = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: d}, spec: {\
-        selector: {matchLabels: {a: b}}, \
-        template: {metadata: {labels: {a: b}}, spec: {containers: [{name: c, image: i}]}}}}";
-    scene.manage("r", json!({"1": deployment}), json!({})).await;
-    assert!(scene.reaches("r", HEALTHY, "DeploymentUnhealthy").await.contains("default/d"));
-    scene.reaches("r", PROGRESSING, "DeploymentProgressing").await;
-
-    let status = json!({"status": {
-        "observedGeneration": 1, "replicas": 1, "updatedReplicas": 1,
-        "conditions": [{"type": "Available", "status": "True"}],
-    }});
-    let deployments = Api::<Deployment>::default_namespaced(scene.stage.shoot.clone());
-    deployments.patch_status("d", &<_>::default(), &Patch::Merge(status)).await.unwrap();
-    scene.pass("r").await;
-    scene.reaches("r", HEALTHY, "ResourcesHealthy").await;
-    scene.reaches("r", PROGRESSING, "ResourcesRolledOut").await;
-}
-
-#[tokio::test]
 async fn the_command_serves_only_its_class() {
     let scene = Scene::without(&Counterpart::ALL).await;
     scene.manage("other", json!({"1": map("other")}), json!({})).await;
     scene.manage("ours", json!({"1": map("ours")}), json!({"class": "seed"})).await;
-    let clusters = ["--seed-kubeconfig=seed.kubeconfig", "--shoot-kubeconfig=shoot.kubeconfig"];
-    let _process =
-        scene.stage.start(&["resource-manager", clusters[0], clusters[1], "-A", "--class=seed"]);
+    let _process = scene.command(&["--class=seed"]);
     scene.reaches("ours", APPLIED, "ApplySucceeded").await;
     assert_eq!(scene.map_names().await, ["ours"]);
 

@@ -13,7 +13,7 @@ use kube::{Client, ResourceExt};
 
 use crate::pass::Manager;
 use crate::target::Target;
-use crate::{Options, error};
+use crate::{Options, drift, error};
 
 pub(crate) async fn run(source: Client, target: Client, options: Options) {
     let (store, writer) = reflector::store();
@@ -24,8 +24,11 @@ pub(crate) async fn run(source: Client, target: Client, options: Options) {
         .applied_objects()
         .predicate_filter(not_status, <_>::default());
     let secrets = options.watched::<PartialObjectMeta<Secret>>(&source);
-    let manager = Arc::new(Manager { source, target: Target::new(target), options });
+    let (kinds, drifted) = drift::watch(target.clone(), store.clone());
+    let target = Target::new(target, kinds, options.garbage_period.is_some());
+    let manager = Arc::new(Manager { source, target, options });
     Controller::for_stream(changes, store.clone())
+        .reconcile_on(drifted)
         .watches(secrets, watcher::Config::default(), move |secret| readers(&store, &secret))
         .trigger_backoff(error::watch_backoff())
         .with_config(Config::default().concurrency(16))

@@ -68,3 +68,10 @@ pub(crate) fn watch_backoff() -> watcher::ExponentialBackoff {
     let pauses = backon::ExponentialBuilder::new().with_max_delay(Duration::from_secs(2));
     pauses.with_min_delay(Duration::from_millis(200)).with_jitter().without_max_times().into()
 }
+
+/// Whether a watch failed because the kind is not served, or we may not watch it.
+pub(crate) fn is_refusal(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchStartFailed};
+    let (InitialListFailed(cause) | WatchStartFailed(cause)) = error else { return false };
+    matches!(cause, kube::Error::Api(status) if matches!(status.code, 403..=405))
+}

@@ -2,6 +2,7 @@
 
 use gardener_api::resources::SKIP_HEALTH_CHECK_ANNOTATION;
 use kube::api::DynamicObject;
+use serde_json::Value;
 
 use crate::target::is_marked;
 
@@ -10,16 +11,18 @@ pub(crate) fn sickness(object: &DynamicObject) -> Option<String> {
     let count = |field| number(object, &format!("/status/{field}")).unwrap_or(0);
     let lacks = |type_| (!holds(object, type_, "True")).then(|| format!("it is not {type_}"));
     let has = |type_, status| holds(object, type_, status).then(|| format!("{type_} is {status}"));
-    match judged_kind(object)? {
+    let kind = judged_kind(object)?;
+    if object.metadata.deletion_timestamp.is_some() {
+        return Some("it is being deleted".into());
+    }
+    match kind {
         "Deployment" => outdated(object)
             .or_else(|| lacks("Available"))
             .or_else(|| has("Progressing", "False"))
             .or_else(|| has("ReplicaFailure", "True")),
         "StatefulSet" | "ReplicaSet" | "ReplicationController" => outdated(object)
             .or_else(|| too_few("replicas are ready", count("readyReplicas"), replicas(object))),
-        "DaemonSet" => outdated(object).or_else(|| {
-            too_few("pods are available", count("numberAvailable"), count("desiredNumberScheduled"))
-        }),
+        "DaemonSet" => outdated(object).or_else(|| daemon_sickness(object)),
         "Job" => has("Failed", "True"),
         "Pod" => {
             let phase = object.data["status"]["phase"].as_str().unwrap_or("Pending");
@@ -30,30 +33,68 @@ pub(crate) fn sickness(object: &DynamicObject) -> Option<String> {
             ingress.is_none().then(|| "its load balancer has no address".to_owned())
         }
         "CustomResourceDefinition" => lacks("NamesAccepted").or_else(|| lacks("Established")),
+        "Prometheus" | "Alertmanager" => unconfirmed(object, "Available").or_else(|| {
+            too_few("replicas are available", count("availableReplicas"), replicas(object))
+        }),
+        "VerticalPodAutoscaler" => has("ConfigUnsupported", "True"),
+        "Certificate" | "Issuer" => {
+            (object.data["status"]["state"] != "Ready").then(|| "it is not Ready".to_owned())
+        }
         _ => None,
     }
+}
+
+fn daemon_sickness(set: &DynamicObject) -> Option<String> {
+    let count = |field| number(set, &format!("/status/{field}")).unwrap_or(0);
+    let (wanted, unavailable) = (count("desiredNumberScheduled"), count("numberUnavailable"));
+    let allowed = match &set.data["spec"]["updateStrategy"]["rollingUpdate"]["maxUnavailable"] {
+        _ if count("updatedNumberScheduled") >= wanted => None,
+        Value::String(share) => {
+            share.trim_end_matches('%').parse().ok().map(|n| wanted.saturating_mul(n) / 100)
+        }
+        pods => pods.as_i64(),
+    };
+    let astray = count("numberMisscheduled");
+    too_few("pods are scheduled", count("currentNumberScheduled"), wanted)
+        .or_else(|| (astray > 0).then(|| format!("{astray} pods are on the wrong nodes")))
+        .or_else(|| {
+            (unavailable > allowed.unwrap_or(0))
+                .then(|| format!("{unavailable} of {wanted} pods are unavailable"))
+        })
 }
 
 /// What the object's rollout still lacks, if anything.
 pub(crate) fn rollout(object: &DynamicObject) -> Option<String> {
     let count = |field| number(object, &format!("/status/{field}")).unwrap_or(0);
-    let (updated, wanted) = match judged_kind(object)? {
-        "Deployment" | "StatefulSet" => {
-            (count("updatedReplicas"), replicas(object).max(count("replicas")))
-        }
-        "DaemonSet" => (count("updatedNumberScheduled"), count("desiredNumberScheduled")),
-        _ => return None,
-    };
-    outdated(object).or_else(|| too_few("pods are up to date", updated, wanted))
+    let behind = |field, wanted| too_few("pods are up to date", count(field), wanted);
+    let replicas_behind = || behind("updatedReplicas", replicas(object).max(count("replicas")));
+    match judged_kind(object)? {
+        "Deployment" => outdated(object).or_else(|| match condition(object, "Progressing") {
+            // Once a rollout has ended, more replicas are only scaling.
+            Some(progress) if progress["reason"] == "NewReplicaSetAvailable" => None,
+            Some(_) => replicas_behind().or_else(|| Some("its new pods are not available".into())),
+            None => replicas_behind(),
+        }),
+        "StatefulSet" => outdated(object).or_else(replicas_behind),
+        "DaemonSet" => outdated(object)
+            .or_else(|| behind("updatedNumberScheduled", count("desiredNumberScheduled"))),
+        "Prometheus" | "Alertmanager" => unconfirmed(object, "Reconciled").or_else(replicas_behind),
+        "Certificate" | "Issuer" => outdated(object),
+        _ => None,
+    }
 }
 
-/// The kind, unless it is a custom one that only shares its name with a built-in.
+/// The kind, unless it is of another group and only shares its name with one that is judged.
 fn judged_kind(object: &DynamicObject) -> Option<&str> {
     let types = object.types.as_ref()?;
-    let built_in = ["v1", "apps/v1", "batch/v1", "apiextensions.k8s.io/v1"];
-    (built_in.contains(&types.api_version.as_str())
-        && !is_marked(object, SKIP_HEALTH_CHECK_ANNOTATION))
-    .then_some(&types.kind)
+    let is_judged = match types.api_version.split_once('/').map_or("", |(group, _)| group) {
+        "" | "apps" | "batch" | "apiextensions.k8s.io" => true,
+        "monitoring.coreos.com" => matches!(&*types.kind, "Prometheus" | "Alertmanager"),
+        "autoscaling.k8s.io" => types.kind == "VerticalPodAutoscaler",
+        "cert.gardener.cloud" => matches!(&*types.kind, "Certificate" | "Issuer"),
+        _ => false,
+    };
+    (is_judged && !is_marked(object, SKIP_HEALTH_CHECK_ANNOTATION)).then_some(&types.kind)
 }
 
 fn number(object: &DynamicObject, pointer: &str) -> Option<i64> {
@@ -64,9 +105,21 @@ fn replicas(object: &DynamicObject) -> i64 {
     number(object, "/spec/replicas").unwrap_or(1)
 }
 
+fn condition<'a>(object: &'a DynamicObject, type_: &str) -> Option<&'a Value> {
+    object.data["status"]["conditions"].as_array()?.iter().find(|found| found["type"] == type_)
+}
+
 fn holds(object: &DynamicObject, type_: &str, status: &str) -> bool {
-    let mut conditions = object.data["status"]["conditions"].as_array().into_iter().flatten();
-    conditions.any(|condition| condition["type"] == type_ && condition["status"] == status)
+    condition(object, type_).is_some_and(|condition| condition["status"] == status)
+}
+
+/// For kinds whose conditions each name the generation that they are about.
+fn unconfirmed(object: &DynamicObject, type_: &str) -> Option<String> {
+    let is_confirmed = condition(object, type_).is_some_and(|condition| {
+        condition["status"] == "True"
+            && condition["observedGeneration"].as_i64() >= object.metadata.generation
+    });
+    (!is_confirmed).then(|| format!("its latest generation is not {type_}"))
 }
 
 fn outdated(object: &DynamicObject) -> Option<String> {
@@ -88,6 +141,11 @@ mod tests {
     #[test]
     fn each_kind_is_judged_by_its_own_status() {
         let available = json!([{"type": "Available", "status": "True"}]);
+        let monitored = |generation: i64| {
+            let condition =
+                json!({"type": "Available", "status": "True", "observedGeneration": generation});
+            json!({"availableReplicas": 1, "conditions": [condition]})
+        };
         let cases = [
             ("apps/v1", "Deployment", json!({"conditions": available}), Some("generation 2")),
             ("apps/v1", "Deployment", json!({"observedGeneration": 2}), Some("not Available")),
@@ -106,6 +164,16 @@ mod tests {
             ),
             ("v1", "Pod", json!({"phase": "Running"}), None),
             ("example.com/v1", "Pod", json!({}), None),
+            ("cert.gardener.cloud/v1alpha1", "Issuer", json!({"state": "Error"}), Some("Ready")),
+            ("cert-manager.io/v1", "Issuer", json!({}), None),
+            ("monitoring.coreos.com/v1", "Prometheus", monitored(1), Some("not Available")),
+            ("monitoring.coreos.com/v1", "Prometheus", monitored(2), None),
+            (
+                "autoscaling.k8s.io/v1",
+                "VerticalPodAutoscaler",
+                json!({"conditions": [{"type": "ConfigUnsupported", "status": "True"}]}),
+                Some("ConfigUnsupported"),
+            ),
         ];
         for (api_version, kind, status, expected) in cases {
             let object = json!({

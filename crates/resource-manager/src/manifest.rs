@@ -2,12 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use gardener_api::resources::{AppliedObject, MANAGED_BY_LABEL, MODE_ANNOTATION};
+use gardener_api::resources::{
+    AppliedObject, MANAGED_BY_LABEL, MODE_ANNOTATION, compression, stream,
+};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+
+use crate::error::Error;
+
+/// The value of the label that marks applied objects.
+pub(crate) const MANAGER: &str = "gardener";
 
 /// Kinds that others depend on, in the order in which they are applied. All others follow.
 const KINDS_FIRST: [&str; 26] = [
@@ -52,12 +59,21 @@ pub(crate) struct Manifests {
 }
 
 impl Manifests {
-    pub(crate) fn decode(secrets: &[Secret], injected: &BTreeMap<String, String>) -> Self {
+    /// Decodes on the blocking pool, so that a large secret delays no other work.
+    pub(crate) async fn read(
+        secrets: Vec<Secret>,
+        injected: BTreeMap<String, String>,
+    ) -> Result<Self, Error> {
+        let decoded = tokio::task::spawn_blocking(move || Self::decode(&secrets, &injected)).await;
+        decoded.map_err(|_| Error::new("decoding was cut short"))
+    }
+
+    fn decode(secrets: &[Secret], injected: &BTreeMap<String, String>) -> Self {
         let mut manifests = Self::default();
         let mut hash = Sha256::new();
         for secret in secrets {
             for (key, value) in secret.data.iter().flatten() {
-                let objects = objects(&value.0).unwrap_or_else(|problem| {
+                let objects = objects(key, &value.0).unwrap_or_else(|problem| {
                     let name = secret.name_any();
                     manifests.problems.push(format!("secret {name:?}, key {key:?}: {problem}"));
                     Vec::new()
@@ -97,9 +113,15 @@ pub(crate) fn record(object: &DynamicObject) -> AppliedObject {
     }
 }
 
-fn objects(bytes: &[u8]) -> Result<Vec<DynamicObject>, String> {
-    let text = str::from_utf8(bytes).map_err(|_| "not UTF-8 text")?;
-    let documents = documents(text.trim_start_matches('\u{feff}'))?;
+pub(crate) fn describe(object: &AppliedObject) -> String {
+    match &object.namespace {
+        Some(namespace) => format!("{} {namespace}/{}", object.kind, object.name),
+        None => format!("{} {}", object.kind, object.name),
+    }
+}
+
+fn objects(key: &str, value: &[u8]) -> Result<Vec<DynamicObject>, String> {
+    let bytes = compression::unpack(key, value).map_err(|error| error.to_string())?;
     let parse = |(index, document): (usize, Value)| {
         let object = serde_json::from_value::<DynamicObject>(document).ok().filter(|object| {
             let record = record(object);
@@ -111,7 +133,7 @@ fn objects(bytes: &[u8]) -> Result<Vec<DynamicObject>, String> {
             format!("document {number} needs apiVersion, kind, a name and well-formed metadata")
         })
     };
-    documents.into_iter().filter(|document| !document.is_null()).enumerate().map(parse).collect()
+    stream::documents(&bytes)?.into_iter().enumerate().map(parse).collect()
 }
 
 /// Whether `name` can be one segment of a URL's path.
@@ -119,23 +141,9 @@ fn is_name(name: &str) -> bool {
     !matches!(name, "" | "." | "..") && !name.contains(['/', '%', '?', '#'])
 }
 
-fn documents(text: &str) -> Result<Vec<Value>, String> {
-    if let Ok(documents) = serde_json::Deserializer::from_str(text).into_iter().collect() {
-        return Ok(documents);
-    }
-    // Kubernetes reads `0644` as octal, as YAML 1.1 does.
-    let options = serde_saphyr::options! { legacy_octal_numbers: true, emit_comments: false };
-    serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
-        match error.location() {
-            Some(at) => format!("invalid YAML at line {}, column {}", at.line(), at.column()),
-            None => "invalid YAML".to_owned(),
-        }
-    })
-}
-
 fn inject_labels(object: &mut DynamicObject, injected: &BTreeMap<String, String>) {
     let mut labels = injected.clone();
-    labels.insert(MANAGED_BY_LABEL.into(), "gardener".into());
+    labels.insert(MANAGED_BY_LABEL.into(), MANAGER.into());
     let add_to = |template: &mut Value| {
         let Some(template) = template.as_object_mut() else { return };
         let metadata = template.entry("metadata").or_insert(Value::Null);

@@ -4,21 +4,22 @@ use std::collections::BTreeMap;
 
 use gardener_api::extensions::{OPERATION_ANNOTATION, Operation};
 use gardener_api::resources::{
-    APPLIED, AppliedObject, DEFAULT_CLASS, FINALIZER, HEALTHY, IGNORE_ANNOTATION, ManagedResource,
-    PROGRESSING,
+    ALL_CLASSES, APPLIED, AppliedObject, DEFAULT_CLASS, FINALIZER, HEALTHY, IGNORE_ANNOTATION,
+    ManagedResource, PROGRESSING,
 };
 use gardener_api::status::ConditionStatus::{False, Progressing, True};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::runtime::controller::Action;
+use kube::runtime::reflector::ObjectRef;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
+use crate::Options;
 use crate::error::{Error, RETRY_PERIOD};
-use crate::manifest::{Manifests, record};
+use crate::manifest::{Manifests, describe, record};
 use crate::status::Status;
-use crate::target::{Target, group_version, is_marked};
-use crate::{Options, health};
+use crate::target::{Target, group_version, is_marked, origin_of};
 
 pub(crate) struct Manager {
     pub(crate) source: Client,
@@ -36,7 +37,7 @@ impl Manager {
         let status = Status::of(api.clone(), &resource);
         let mut pass = Pass { manager: self, api, resource, status };
         let class = pass.resource.spec.class.as_deref().filter(|class| !class.is_empty());
-        let is_ours = class.unwrap_or(DEFAULT_CLASS) == self.options.class;
+        let is_ours = self.options.serves(class.unwrap_or(DEFAULT_CLASS));
         let holder = pass.resource.finalizers().iter().find(|held| held.starts_with(FINALIZER));
         let we_hold = holder.map(|holder| *holder == self.finalizer());
         match (is_ours && pass.resource.metadata.deletion_timestamp.is_none(), we_hold) {
@@ -49,7 +50,7 @@ impl Manager {
 
     fn finalizer(&self) -> String {
         match self.options.class.as_str() {
-            DEFAULT_CLASS => FINALIZER.to_owned(),
+            DEFAULT_CLASS | ALL_CLASSES => FINALIZER.to_owned(),
             class => format!("{FINALIZER}-{class}"),
         }
     }
@@ -58,6 +59,14 @@ impl Manager {
 /// What makes two entries the same object: group, kind, namespace and name.
 type Identity = (String, String, Option<String>, String);
 type Inventory = BTreeMap<Identity, AppliedObject>;
+
+#[derive(Default)]
+struct Applied {
+    /// The live state of each wanted object.
+    objects: Vec<DynamicObject>,
+    /// A sentence on each that another ManagedResource has taken over.
+    ceded: Vec<String>,
+}
 
 struct Pass<'a> {
     manager: &'a Manager,
@@ -78,9 +87,10 @@ impl Pass<'_> {
         self.take_on().await?;
         let secrets = self.read_secrets().await;
         let secrets = self.or_report("CannotReadSecret", secrets).await?;
-        let mut manifests = Manifests::decode(&secrets, &self.resource.spec.inject_labels);
+        let mut manifests =
+            Manifests::read(secrets, self.resource.spec.inject_labels.clone()).await?;
         let applied = self.converge(&mut manifests).await;
-        let Some(objects) = self.or_report("ApplyFailed", applied).await? else {
+        let Some(Applied { objects, ceded }) = self.or_report("ApplyFailed", applied).await? else {
             return Ok(Action::requeue(RETRY_PERIOD));
         };
 
@@ -88,8 +98,9 @@ impl Pass<'_> {
         self.status.next.secrets_data_checksum = Some(manifests.checksum);
         let mut period = self.manager.options.sync_period;
         if manifests.problems.is_empty() {
-            self.status.set(APPLIED, True, "ApplySucceeded", "All objects are applied.");
-            if !self.judge(&objects) {
+            let message = format!("All objects are applied.{}", ceded.concat());
+            self.status.set(APPLIED, True, "ApplySucceeded", &message);
+            if !self.status.judge(&objects) {
                 period = period.min(RETRY_PERIOD);
             }
         } else {
@@ -103,11 +114,8 @@ impl Pass<'_> {
         self.status.save().await.map(|()| Action::requeue(period))
     }
 
-    /// Prunes and applies. Returns the live objects, or `None` while deletions are pending.
-    async fn converge(
-        &mut self,
-        manifests: &mut Manifests,
-    ) -> Result<Option<Vec<DynamicObject>>, Error> {
+    /// Prunes and applies. Returns `None` while deletions are pending.
+    async fn converge(&mut self, manifests: &mut Manifests) -> Result<Option<Applied>, Error> {
         let target = &self.manager.target;
         for object in &mut manifests.wanted {
             object.metadata.namespace = target.namespace(&record(object)).await?;
@@ -119,9 +127,9 @@ impl Pass<'_> {
         surplus.retain(|id, _| !wanted.contains_key(id) && !released.contains_key(id));
 
         let has_new_objects = wanted.keys().any(|id| !earlier.contains_key(id));
-        if has_new_objects
-            || self.status.next.secrets_data_checksum.as_ref() != Some(&manifests.checksum)
-        {
+        let is_new = has_new_objects
+            || self.status.next.secrets_data_checksum.as_ref() != Some(&manifests.checksum);
+        if is_new {
             self.announce(wanted.clone().into_iter().chain(earlier.clone()).collect()).await?;
         }
         // An unreadable manifest may be the one that still wants a surplus object.
@@ -134,15 +142,58 @@ impl Pass<'_> {
         for object in released.values() {
             target.release(object, &self.resource).await.map_err(failed_to("release", object))?;
         }
-        let mut objects = Vec::new();
-        for manifest in &manifests.wanted {
-            let entry = record(manifest);
-            let applied =
-                target.apply(manifest, earlier.get(&self.identity(&entry)), &self.resource);
-            objects.push(applied.await.map_err(failed_to("apply", &entry))?);
-        }
+        let applied = self.apply(&manifests.wanted, &earlier, is_new).await?;
         self.status.next.resources = wanted.into_values().chain(surplus.into_values()).collect();
-        Ok(Some(objects))
+        Ok(Some(applied))
+    }
+
+    /// Only new content takes an object from another ManagedResource, so two never take turns.
+    async fn apply(
+        &self,
+        manifests: &[DynamicObject],
+        earlier: &Inventory,
+        is_new: bool,
+    ) -> Result<Applied, Error> {
+        let (target, mut applied) = (&self.manager.target, Applied::default());
+        let identities: Vec<_> = manifests.iter().map(|m| self.identity(&record(m))).collect();
+        // Of two manifests for one object the last counts, or each pass would write both.
+        let last: BTreeMap<_, _> = identities.iter().zip(0..).collect();
+        for (index, (manifest, id)) in manifests.iter().zip(&identities).enumerate() {
+            if last.get(id) != Some(&index) {
+                continue;
+            }
+            let entry = record(manifest);
+            let found = target.read(&entry).await.map_err(failed_to("apply", &entry))?;
+            if let Some(live) = found.live.as_ref().filter(|_| !is_new)
+                && let Some(rival) = self.rival(live, id).await?
+            {
+                applied.ceded.push(format!(" {} is left to {rival}.", describe(&entry)));
+                applied.objects.push(live.clone());
+                continue;
+            }
+            let live = target.apply(manifest, found, earlier.get(id), &self.resource).await;
+            applied.objects.push(live.map_err(failed_to("apply", &entry))?);
+        }
+        Ok(applied)
+    }
+
+    /// The other ManagedResource that has taken the object over, and still lists it.
+    async fn rival(&self, live: &DynamicObject, id: &Identity) -> Result<Option<String>, Error> {
+        let ours = ObjectRef::from_obj(&self.resource);
+        let Some(origin) = origin_of(live).filter(|origin| *origin != ours) else {
+            return Ok(None);
+        };
+        let namespace = origin.namespace.unwrap_or_default();
+        let api = Api::<ManagedResource>::namespaced(self.manager.source.clone(), &namespace);
+        let holds = match api.get_opt(&origin.name).await {
+            // It is outside our namespace, so we must take its word.
+            Err(kube::Error::Api(status)) if status.code == 403 => true,
+            other => {
+                let listed = other?.and_then(|other| other.status).unwrap_or_default().resources;
+                listed.iter().any(|object| self.identity(object) == *id)
+            }
+        };
+        Ok(holds.then(|| format!("ManagedResource {namespace}/{}", origin.name)))
     }
 
     /// Records objects before they exist, so that a failure halfway orphans none of them.
@@ -192,30 +243,6 @@ impl Pass<'_> {
             self.status.save().await?;
         }
         Ok(pending.is_empty())
-    }
-
-    /// Sets the two conditions on the objects' state, and says whether all is well.
-    fn judge(&mut self, objects: &[DynamicObject]) -> bool {
-        let first = |check: fn(&DynamicObject) -> Option<String>, verdict: &str| {
-            let (cause, entry) = objects.iter().find_map(|o| Some((check(o)?, record(o))))?;
-            Some((format!("{}{verdict}", entry.kind), format!("{}: {cause}", describe(&entry))))
-        };
-        let (sick, rolling) =
-            (first(health::sickness, "Unhealthy"), first(health::rollout, "Progressing"));
-        match &sick {
-            Some((reason, message)) => self.status.set(HEALTHY, False, reason, message),
-            None => self.status.set(HEALTHY, True, "ResourcesHealthy", "All objects are healthy."),
-        }
-        match &rolling {
-            Some((reason, message)) => self.status.set(PROGRESSING, True, reason, message),
-            None => self.status.set(
-                PROGRESSING,
-                False,
-                "ResourcesRolledOut",
-                "All objects are rolled out.",
-            ),
-        }
-        sick.is_none() && rolling.is_none()
     }
 
     /// Adds the finalizer, and acknowledges a request for a pass.
@@ -276,13 +303,6 @@ impl Pass<'_> {
             self.status.save().await?;
         }
         result
-    }
-}
-
-fn describe(object: &AppliedObject) -> String {
-    match &object.namespace {
-        Some(namespace) => format!("{} {namespace}/{}", object.kind, object.name),
-        None => format!("{} {}", object.kind, object.name),
     }
 }
 

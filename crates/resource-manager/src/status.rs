@@ -1,13 +1,16 @@
 //! Keeps a ManagedResource's status, and writes it only when it has changed.
 
 use gardener_api::resources::{HEALTHY, ManagedResource, ManagedResourceStatus, PROGRESSING};
+use gardener_api::status::ConditionStatus::{False, True};
 use gardener_api::status::{Condition, ConditionStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::{Patch, PatchParams};
+use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use crate::error::Error;
+use crate::health;
+use crate::manifest::{describe, record};
 
 pub(crate) struct Status {
     api: Api<ManagedResource>,
@@ -58,6 +61,27 @@ impl Status {
             let message = "The current objects have not been checked yet.";
             self.set(type_, ConditionStatus::Unknown, "ChecksPending", message);
         }
+    }
+
+    /// Sets the two conditions on the objects' state, and says whether all is well.
+    pub(crate) fn judge(&mut self, objects: &[DynamicObject]) -> bool {
+        let first = |check: fn(&DynamicObject) -> Option<String>, verdict: &str| {
+            let (cause, entry) = objects.iter().find_map(|o| Some((check(o)?, record(o))))?;
+            Some((format!("{}{verdict}", entry.kind), format!("{}: {cause}", describe(&entry))))
+        };
+        let (sick, rolling) =
+            (first(health::sickness, "Unhealthy"), first(health::rollout, "Progressing"));
+        match &sick {
+            Some((reason, message)) => self.set(HEALTHY, False, reason, message),
+            None => self.set(HEALTHY, True, "ResourcesHealthy", "All objects are healthy."),
+        }
+        match &rolling {
+            Some((reason, message)) => self.set(PROGRESSING, True, reason, message),
+            None => {
+                self.set(PROGRESSING, False, "ResourcesRolledOut", "All objects are rolled out.")
+            }
+        }
+        sick.is_none() && rolling.is_none()
     }
 
     pub(crate) async fn save(&mut self) -> Result<(), Error> {

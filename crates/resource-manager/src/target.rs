@@ -4,19 +4,23 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use gardener_api::checksum;
+use gardener_api::garden::is_dns_subdomain;
 use gardener_api::resources::{
     AppliedObject, DELETE_ON_INVALID_UPDATE_ANNOTATION, DESCRIPTION_ANNOTATION, IGNORE_ANNOTATION,
     KEEP_OBJECT_ANNOTATION, ManagedResource, ORIGIN_ANNOTATION,
 };
-use kube::api::{DeleteParams, DynamicObject, PostParams, Preconditions};
+use k8s_openapi::api::autoscaling::v1::HorizontalPodAutoscaler;
+use kube::api::{DeleteParams, DynamicObject, PostParams};
 use kube::core::GroupVersionKind;
 use kube::discovery::{ApiResource, Scope};
+use kube::runtime::reflector::ObjectRef;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use crate::error::Error;
-use crate::manifest::record;
 use crate::merge::merge;
+use crate::removal::{self, exactly};
+use crate::{drift, garbage};
 
 const DESCRIPTION: &str =
     "Do not edit: the resource manager restores this object from its ManagedResource.";
@@ -25,14 +29,28 @@ const MAX_SETTLED: usize = 100_000;
 pub(crate) struct Target {
     client: Client,
     kinds: Mutex<HashMap<GroupVersionKind, (ApiResource, Scope)>>,
-    /// By UID, the version that our last write gave an object, and a checksum of what we wanted.
+    /// By UID, a checksum of what we last wanted, and of what the server made of it.
     /// The server adds defaults, so comparing alone would find a difference in every pass.
-    settled: Mutex<HashMap<String, (Option<String>, String)>>,
+    settled: Mutex<HashMap<String, String>>,
+    watched: drift::Kinds,
+    collects_garbage: bool,
+}
+
+/// Where an object belongs, and what is there.
+pub(crate) struct Found {
+    api: Api<DynamicObject>,
+    pub(crate) live: Option<DynamicObject>,
 }
 
 impl Target {
-    pub(crate) fn new(client: Client) -> Self {
-        Self { client, kinds: Mutex::default(), settled: Mutex::default() }
+    pub(crate) fn new(client: Client, watched: drift::Kinds, collects_garbage: bool) -> Self {
+        Self {
+            client,
+            watched,
+            collects_garbage,
+            kinds: Mutex::default(),
+            settled: Mutex::default(),
+        }
     }
 
     /// The namespace that the object has, or will have, in the cluster.
@@ -45,34 +63,64 @@ impl Target {
         })
     }
 
+    /// The object as it is now. From here on, changes to objects of its kind cause a pass.
+    pub(crate) async fn read(&self, object: &AppliedObject) -> Result<Found, Error> {
+        let unserved = || Error::new("the target cluster does not serve this kind");
+        self.watched.add(&self.discover(object).await?.ok_or_else(unserved)?.0);
+        let api = self.api(object).await?.ok_or_else(unserved)?;
+        Ok(Found { live: api.get_opt(&object.name).await?, api })
+    }
+
     /// Creates or updates an object, and returns its live state.
     pub(crate) async fn apply(
         &self,
         manifest: &DynamicObject,
+        Found { api, live }: Found,
         earlier: Option<&AppliedObject>,
         owner: &ManagedResource,
     ) -> Result<DynamicObject, Error> {
-        let entry = record(manifest);
-        let api = self.api(&entry).await?;
-        let api = api.ok_or_else(|| Error::new("the target cluster does not serve this kind"))?;
         let mut manifest = manifest.clone();
         manifest.annotations_mut().extend([
             (ORIGIN_ANNOTATION.into(), origin(owner)),
             (DESCRIPTION_ANNOTATION.into(), DESCRIPTION.into()),
         ]);
         let wanted = checksum::sha256(json!([manifest, owner.spec]).to_string());
-        let applied = match api.get_opt(&entry.name).await? {
+        let applied = match live {
             None => api.create(&PostParams::default(), &manifest).await?,
             Some(live) if is_marked(&manifest, IGNORE_ANNOTATION) => return Ok(live),
             Some(live) if self.is_settled(&live, &wanted) => return Ok(live),
-            Some(live) => update(&api, merge(&manifest, &live, earlier, &owner.spec), live).await?,
+            Some(live) => {
+                let autoscaled = self.is_autoscaled(&manifest, &live).await?;
+                update(&api, merge(&manifest, &live, earlier, &owner.spec, autoscaled), live)
+                    .await?
+            }
         };
+        let state = fingerprint(&applied, &wanted);
         let mut settled = lock(&self.settled);
         if settled.len() >= MAX_SETTLED {
             settled.clear();
         }
-        settled.insert(applied.uid().unwrap_or_default(), (applied.resource_version(), wanted));
+        settled.insert(applied.uid().unwrap_or_default(), state);
         Ok(applied)
+    }
+
+    /// Whether the live number of replicas differs because a HorizontalPodAutoscaler sets it.
+    async fn is_autoscaled(
+        &self,
+        manifest: &DynamicObject,
+        live: &DynamicObject,
+    ) -> Result<bool, Error> {
+        let (wanted, kind) = (&manifest.data["spec"]["replicas"], built_in_kind(manifest));
+        let is_scalable = matches!(kind, "Deployment" | "StatefulSet");
+        if !is_scalable || wanted.is_null() || *wanted == live.data["spec"]["replicas"] {
+            return Ok(false);
+        }
+        let namespace = live.namespace().unwrap_or_default();
+        let api = Api::<HorizontalPodAutoscaler>::namespaced(self.client.clone(), &namespace);
+        Ok(api.list(&<_>::default()).await?.iter().any(|autoscaler| {
+            let scaled = &json!(autoscaler.spec)["scaleTargetRef"];
+            scaled["kind"] == kind && scaled["name"] == live.name_any()
+        }))
     }
 
     /// Deletes an object if it is still `owner`'s, and says whether nothing is left to wait for.
@@ -83,15 +131,14 @@ impl Target {
     ) -> Result<bool, Error> {
         let Some((api, live)) = self.get_owned(object, owner).await? else { return Ok(true) };
         lock(&self.settled).remove(&live.uid().unwrap_or_default());
-        if is_marked(&live, KEEP_OBJECT_ANNOTATION) {
+        let is_collected = self.collects_garbage && garbage::is_collectable(&live);
+        if is_collected || is_marked(&live, KEEP_OBJECT_ANNOTATION) {
             return Ok(true);
         }
-        if live.metadata.deletion_timestamp.is_none() {
-            let has_pods = matches!(group_version(object).0, "apps" | "batch" | "extensions");
-            let how = if has_pods { DeleteParams::foreground() } else { DeleteParams::default() };
-            api.delete_opt(&object.name, &how.preconditions(exactly(&live))).await?;
+        if owner.spec.delete_persistent_volume_claims == Some(true) {
+            removal::delete_claims(&self.client, &live).await?;
         }
-        Ok(api.get_metadata_opt(&object.name).await?.is_none())
+        removal::delete(&api, &live).await
     }
 
     /// Removes `owner`'s marks from an object, if they are still there.
@@ -109,9 +156,8 @@ impl Target {
     }
 
     fn is_settled(&self, live: &DynamicObject, wanted: &str) -> bool {
-        lock(&self.settled).get(&live.uid().unwrap_or_default()).is_some_and(
-            |(version, applied)| *version == live.metadata.resource_version && applied == wanted,
-        )
+        let state = fingerprint(live, wanted);
+        lock(&self.settled).get(&live.uid().unwrap_or_default()) == Some(&state)
     }
 
     async fn get_owned(
@@ -120,11 +166,8 @@ impl Target {
         owner: &ManagedResource,
     ) -> Result<Option<(Api<DynamicObject>, DynamicObject)>, Error> {
         let Some(api) = self.api(object).await? else { return Ok(None) };
-        let live = api.get_opt(&object.name).await?.filter(|live| {
-            // Gardener may put a cluster's identity and a colon in front.
-            let found = live.annotations().get(ORIGIN_ANNOTATION);
-            found.and_then(|found| found.rsplit(':').next()) == Some(&origin(owner))
-        });
+        let live = api.get_opt(&object.name).await?;
+        let live = live.filter(|live| origin_of(live) == Some(ObjectRef::from_obj(owner)));
         Ok(live.map(|live| (api, live)))
     }
 
@@ -179,13 +222,32 @@ async fn update(
     }
 }
 
-/// Keeps a deletion from hitting an object that has changed hands since it was read.
-fn exactly(live: &DynamicObject) -> Preconditions {
-    Preconditions { uid: live.uid(), resource_version: live.resource_version() }
+/// Leaves out the status and the bookkeeping, whose changes call for no write.
+fn fingerprint(live: &DynamicObject, wanted: &str) -> String {
+    let body: Vec<_> =
+        live.data.as_object().into_iter().flatten().filter(|(key, _)| *key != "status").collect();
+    let marks = (live.labels(), live.annotations(), live.owner_references());
+    checksum::sha256(json!([wanted, marks, body]).to_string())
 }
 
 fn origin(owner: &ManagedResource) -> String {
     format!("{}/{}", owner.namespace().unwrap_or_default(), owner.name_any())
+}
+
+/// The ManagedResource that applied the object last.
+pub(crate) fn origin_of(object: &impl ResourceExt) -> Option<ObjectRef<ManagedResource>> {
+    // Gardener may put a cluster's identity and a colon in front.
+    let origin = object.annotations().get(ORIGIN_ANNOTATION)?.rsplit(':').next()?;
+    let (namespace, name) = origin.split_once('/')?;
+    (is_dns_subdomain(namespace) && is_dns_subdomain(name))
+        .then(|| ObjectRef::new(name).within(namespace))
+}
+
+/// The kind, or nothing for a custom one, which may share its name with a built-in.
+pub(crate) fn built_in_kind(object: &DynamicObject) -> &str {
+    let types = object.types.as_ref();
+    let is_built_in = |version: &str| matches!(version, "v1" | "apps/v1" | "batch/v1");
+    types.filter(|types| is_built_in(&types.api_version)).map_or("", |types| &types.kind)
 }
 
 pub(crate) fn group_version(object: &AppliedObject) -> (&str, &str) {
@@ -198,6 +260,6 @@ pub(crate) fn is_marked(object: &impl ResourceExt, annotation: &str) -> bool {
     matches!(value, Some("true" | "True" | "TRUE" | "t" | "T" | "1"))
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -81,13 +81,11 @@ impl Requestor {
     }
 
     fn serves(&self, access: &Secret) -> bool {
-        let ours = match self.options.class.as_str() {
-            DEFAULT_CLASS => token::CLASS_SHOOT,
-            class => class,
-        };
         let class = access.labels().get(token::CLASS_LABEL);
+        let class = class.map_or(token::CLASS_SHOOT, String::as_str);
         access.metadata.deletion_timestamp.is_none()
-            && class.map_or(token::CLASS_SHOOT, String::as_str) == ours
+            && (self.options.serves(class)
+                || class == token::CLASS_SHOOT && self.options.serves(DEFAULT_CLASS))
     }
 
     /// The secret in the target cluster that receives the token, if the access secret names one.

@@ -7,6 +7,7 @@ pub(crate) mod fleet;
 mod objects;
 mod process;
 mod proxy;
+mod registry;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -24,6 +25,7 @@ pub(crate) use self::files::{Files, repository, shared};
 pub(crate) use self::objects::{Snapshot, create, patch};
 pub(crate) use self::process::{Ended, Process, botanist};
 pub(crate) use self::proxy::{Call, Fault, Proxy};
+pub(crate) use self::registry::Registry;
 
 /// Long enough for a loaded machine. No passing test waits for it.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);

@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::NonEmptyStringValueParser;
+use anyhow::Context;
+use flow_kube::Lease;
 use gardener_api::extensions::OperatingSystemConfig;
-use gardener_api::resources::{DEFAULT_CLASS, ManagedResource};
+use gardener_api::garden::is_dns_subdomain;
+use gardener_api::resources::{ALL_CLASSES, DEFAULT_CLASS, ManagedResource};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Client, Resource};
 
@@ -17,14 +19,41 @@ pub(crate) struct ResourceManagerArgs {
     #[command(flatten)]
     seed: Seed,
     /// The cluster to apply objects to
-    #[arg(long, value_name = "FILE")]
-    shoot_kubeconfig: PathBuf,
-    /// The class of ManagedResources to serve; the default also serves those that name none
-    #[arg(long, default_value = DEFAULT_CLASS, value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "FILE", required_unless_present = "same_cluster")]
+    shoot_kubeconfig: Option<PathBuf>,
+    /// Apply objects to the seed itself
+    #[arg(long, conflicts_with = "shoot_kubeconfig")]
+    same_cluster: bool,
+    /// The class of ManagedResources to serve, or * for all; the default also serves those that
+    /// name none
+    #[arg(long, default_value = DEFAULT_CLASS, value_parser = class)]
     class: String,
-    /// How often to repair and check the applied objects
+    /// How often to repair and check the applied objects, beside when they change
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = super::period)]
     sync_period: Duration,
+    /// How often to delete unused garbage-collectable Secrets and ConfigMaps [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = super::period)]
+    garbage_period: Option<Duration>,
+    /// How old they must be
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = super::period)]
+    garbage_min_age: Duration,
+    /// Over how long node agents spread a change [default: what the Shoot in the Cluster says]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    node_max_delay: Option<Duration>,
+    /// Where the leader's lease is [default: --namespace, else the pod's or the kubeconfig's]
+    #[arg(long, value_name = "NAMESPACE", value_parser = super::namespace)]
+    lease_namespace: Option<String>,
+    /// How long a leader's lease lasts unrenewed, from 1s to 1h
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = super::period)]
+    lease_duration: Duration,
+}
+
+/// A class becomes part of a finalizer and of the lease's name.
+fn class(text: &str) -> Result<String, &'static str> {
+    match text == ALL_CLASSES || (is_dns_subdomain(text) && text.len() <= 37) {
+        true => Ok(text.to_owned()),
+        false => Err("it must be *, or up to 37 lowercase letters, digits, dots and inner dashes"),
+    }
 }
 
 #[derive(Debug, clap::Args)]
@@ -70,18 +99,60 @@ impl Seed {
 }
 
 pub(crate) async fn resource_manager(args: ResourceManagerArgs) -> exit::Result {
-    let serve = async {
-        let shoot = connect::kubeconfig("--shoot-kubeconfig", &args.shoot_kubeconfig).await?;
-        let shoot = connect::client(shoot)?;
-        let seed = args.seed.connect::<ManagedResource>().await?;
-        let mut options = resource_manager::Options::default();
-        options.namespace = args.seed.namespace;
-        options.class = args.class;
-        options.sync_period = args.sync_period;
-        resource_manager::run(seed, shoot, options).await;
-        Ok(())
+    let signals = Signals::listen()?;
+    let (seed, target) = signals.interrupt(args.connect()).await?;
+    let (lease, options) = (args.lease(&seed), args.options());
+    let (seed, target) = (lease.fenced(seed), lease.fenced(target));
+    let standing = async || {
+        tracing::info!(lease = lease.name(), "standing as leader");
+        let term = lease.acquire().await.context("cannot stand as leader");
+        term.map_err(exit::Error::failed)
     };
-    Signals::listen()?.interrupt(serve).await
+    loop {
+        let term = signals.interrupt(standing()).await?;
+        let serve = resource_manager::run(seed.clone(), target.clone(), options.clone());
+        // Ending inside the term releases the lease, so that a successor need not wait.
+        signals
+            .abort
+            .run_until_cancelled(term.lead(signals.cancel.run_until_cancelled(serve)))
+            .await;
+        signals.check()?;
+    }
+}
+
+impl ResourceManagerArgs {
+    async fn connect(&self) -> exit::Result<(Client, Client)> {
+        let shoot = match &self.shoot_kubeconfig {
+            Some(path) => {
+                Some(connect::client(connect::kubeconfig("--shoot-kubeconfig", path).await?)?)
+            }
+            None => None,
+        };
+        let seed = self.seed.connect::<ManagedResource>().await?;
+        Ok((seed.clone(), shoot.unwrap_or(seed)))
+    }
+
+    /// It has the name of Gardener's own, so the two never serve one namespace at the same time.
+    fn lease(&self, seed: &Client) -> Lease {
+        let name = match self.class.as_str() {
+            DEFAULT_CLASS | ALL_CLASSES => "gardener-resource-manager".to_owned(),
+            class => format!("gardener-resource-manager-{class}"),
+        };
+        let namespace = self.lease_namespace.as_deref().or(self.seed.namespace.as_deref());
+        Lease::new(seed.clone(), namespace.unwrap_or(seed.default_namespace()), &name)
+            .duration(self.lease_duration)
+    }
+
+    fn options(&self) -> resource_manager::Options {
+        let mut options = resource_manager::Options::default();
+        options.namespace.clone_from(&self.seed.namespace);
+        options.class.clone_from(&self.class);
+        options.sync_period = self.sync_period;
+        options.garbage_period = self.garbage_period;
+        options.garbage_min_age = self.garbage_min_age;
+        options.node_max_delay = self.node_max_delay;
+        options
+    }
 }
 
 pub(crate) async fn os_gardenlinux(args: GardenLinuxArgs) -> exit::Result {

@@ -2,6 +2,8 @@
 
 #![allow(clippy::duplicated_attributes, reason = "printer columns share a type")]
 
+pub mod compression;
+pub mod stream;
 pub mod token;
 
 use std::collections::BTreeMap;
@@ -22,6 +24,8 @@ pub const PROGRESSING: &str = "ResourcesProgressing";
 
 /// The class of a ManagedResource that names none.
 pub const DEFAULT_CLASS: &str = "resources";
+/// The class of a resource manager that serves every class.
+pub const ALL_CLASSES: &str = "*";
 /// The finalizer of the default class. Other classes append `-<class>`.
 pub const FINALIZER: &str = "resources.gardener.cloud/gardener-resource-manager";
 
@@ -45,6 +49,14 @@ pub const DELETE_ON_INVALID_UPDATE_ANNOTATION: &str =
     "resources.gardener.cloud/delete-on-invalid-update";
 /// When `true`, an object is healthy as long as it exists.
 pub const SKIP_HEALTH_CHECK_ANNOTATION: &str = "resources.gardener.cloud/skip-health-check";
+/// When `true` on a manifest, the live number of replicas stays.
+pub const PRESERVE_REPLICAS_ANNOTATION: &str = "resources.gardener.cloud/preserve-replicas";
+/// When `true` on a manifest, its containers keep their live CPU and memory.
+pub const PRESERVE_RESOURCES_ANNOTATION: &str = "resources.gardener.cloud/preserve-resources";
+/// On an applied object: how long after its deletion began its finalizers are removed.
+pub const FINALIZE_AFTER_ANNOTATION: &str = "resources.gardener.cloud/finalize-deletion-after";
+/// When `true` on a pool's secret, its nodes take turns and get no reconciliation delay.
+pub const SERIAL_ANNOTATION: &str = "reconciliation.osc.node-agent.gardener.cloud/serial";
 
 /// Where the manifests are, and how to apply them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
