@@ -1,59 +1,67 @@
 //! Checks against Gardener's own known answers and example manifests.
 
-use std::collections::BTreeSet;
 use std::fs;
 
-use gardener_api::garden::dns_service_address;
-use gardener_api::{checksum, names};
+use gardener_api::garden::{Manifest, Shoot, dns_service_address};
+use gardener_api::{Mode, checksum, names};
 use serde_json::{Value, json};
 
 use crate::harness::{Process, shared};
 
-/// Our answer to a vector, unless it belongs to the node agent or to bootstrapping.
-fn answer(formula: &str, input: &Value) -> Option<Value> {
+/// The key of the pool that a vector describes.
+fn key(mode: Mode, input: &Value) -> String {
+    let (shoot, _) = Manifest::<Shoot>::decode(json!({"spec": {
+        "kubernetes": {"version": input["version"], "kubelet": input["kubelet"]},
+        "systemComponents": {"nodeLocalDNS": {"enabled": input["nodeLocalDNS"]}},
+        "provider": {"workers": [{
+            "name": input["pool"],
+            "machine": {"type": input["machineType"], "image": input["image"]},
+            "volume": input["volume"],
+            "cri": {"name": input["cri"]},
+        }]},
+    }}));
+    mode.pool_key(&shoot, &shoot.pools()[0])
+}
+
+fn answer(formula: &str, input: &Value) -> Value {
     let text = |name: &str| input[name].as_str().unwrap();
-    let key = || {
-        let (version, cri) = (text("version").parse().unwrap(), input["cri"].as_str());
-        names::pool_key(names::DOWNLOADER_KEY_PREFIX, text("pool"), version, cri)
-    };
+    let old_mode = if input["mode"] == "agent" { Mode::AgentV1 } else { Mode::Downloader };
     let data = || {
         checksum::data(
             input["data"].as_object().unwrap().iter().map(|(k, v)| (k, v.as_str().unwrap())),
         )
     };
-    Some(match formula {
-        "key_v2" | "agent_secret_checksum" | "object_token_id" => return None,
-        _ if input["mode"] == "agent" => return None,
-        "key_v1" => key().into(),
+    match formula {
+        "key_v1" => key(old_mode, input).into(),
+        "key_v2" => key(Mode::Agent, input).into(),
         "osc_names_v1" => {
             let [provision, reconcile] =
-                gardener_api::Mode::Downloader.config_names(&key(), text("image"));
+                old_mode.config_names(&key(old_mode, input), text("image"));
             json!({"provision": provision, "reconcile": reconcile})
         }
         "data_checksum" => data().into(),
+        "agent_secret_checksum" => Mode::Agent.checksum(text("osc_yaml").as_bytes()).into(),
         "unique_name" => names::unique(text("name"), &data()).into(),
         "reference_annotation" => names::reference_annotation(text("kind"), text("name")).into(),
         "data_key" => names::data_key(text("kind"), text("namespace"), text("name")).into(),
         "daily_token_id" => names::daily_token_id(text("date").parse().unwrap()).into(),
+        "object_token_id" => names::object_token_id(text("namespace"), text("name")).into(),
         "cluster_dns" => json!(dns_service_address(text("services")).unwrap()),
         other => panic!("unknown formula {other}"),
-    })
+    }
 }
 
 #[test]
 #[ignore = "needs Gardener's known answers in ESPALIER_SHARED"]
-fn the_known_answers_for_the_downloader_hold() {
+fn all_known_answers_hold() {
     let file: Value =
         serde_json::from_slice(&fs::read(shared("gardener/vectors.json")).unwrap()).unwrap();
-    let mut checked = BTreeSet::new();
-    for vector in file["vectors"].as_array().unwrap() {
-        let formula = vector["formula"].as_str().unwrap();
-        if let Some(answer) = answer(formula, &vector["input"]) {
-            assert_eq!(answer, vector["expected"], "{vector}");
-            checked.insert(formula);
-        }
+    let vectors = file["vectors"].as_array().unwrap();
+    assert!(vectors.len() >= 17);
+    for vector in vectors {
+        let answer = answer(vector["formula"].as_str().unwrap(), &vector["input"]);
+        assert_eq!(answer, vector["expected"], "{vector}");
     }
-    assert_eq!(checked.len(), 8, "{checked:?}");
 }
 
 #[tokio::test]

@@ -4,12 +4,11 @@ use gardener_api::extensions::{Cluster, OperatingSystemConfig, Worker};
 use gardener_api::labels::{self, OWNED};
 use gardener_api::resources::ManagedResource;
 use k8s_openapi::api::core::v1::{Namespace, Secret};
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::api::{ListParams, Patch};
-use kube::{Api, CustomResourceExt, ResourceExt};
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::harness::{Process, Stage, botanist, create, patch};
+use crate::harness::{Process, botanist, create, patch};
 use crate::scene::Scene;
 
 fn disown() -> Value {
@@ -183,23 +182,8 @@ async fn a_shoot_that_runs_the_node_agent_is_not_taken_back_to_the_downloader() 
     let agents =
         json!({"metadata": {"name": "shoot-gardener-node-agent"}, "spec": {"secretRefs": []}});
     create(&scene.api::<ManagedResource>(), agents).await;
-    for mode in ["--mode=auto", "--mode=downloader"] {
-        scene.refused(&[mode, "--adopt"], "nodes run gardener-node-agent").await;
-    }
-}
-
-#[tokio::test]
-async fn a_seed_whose_crds_would_prune_the_downloaders_fields_is_refused() {
-    let scene = Scene::on(Stage::private(None).await).await;
-    let crds = Api::<CustomResourceDefinition>::all(scene.stage.seed.clone());
-    let mut crd = json!(crds.get(OperatingSystemConfig::crd_name()).await.unwrap());
-    let fields = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties";
-    crd.pointer_mut(fields).unwrap().as_object_mut().unwrap().remove("reloadConfigFilePath");
-    crds.patch(OperatingSystemConfig::crd_name(), &<_>::default(), &Patch::Merge(crd))
-        .await
-        .unwrap();
-    scene.refused(&[], "call for mode agent").await;
-    scene.refused(&["--mode=downloader"], "would drop fields").await;
+    scene.refused(&["--mode=downloader", "--adopt"], "nodes run gardener-node-agent").await;
+    scene.refused(&[], "pass --adopt").await;
 }
 
 impl Scene {

@@ -43,14 +43,6 @@ async fn the_image_vector_can_be_overwritten_through_the_environment() {
 }
 
 #[tokio::test]
-async fn the_agent_modes_are_refused() {
-    for mode in ["--mode=agent", "--mode=agent-v1"] {
-        let run = Process::run(&["reconcile", "--sandbox", "-f", "flows/shoot", mode]).await;
-        run.exited(2, "cannot configure gardener-node-agent");
-    }
-}
-
-#[tokio::test]
 async fn bad_manifests_are_refused_before_any_write_with_file_line_and_field() {
     let mut scene = Scene::new().await;
     scene.files.pools()[1]["machine"]["image"]["version"] = json!("1.0.0");

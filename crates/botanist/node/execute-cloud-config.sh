@@ -7,6 +7,7 @@ declare -r HYPERKUBE_IMAGE=''
 declare -r MAX_DELAY_SECONDS=''
 declare -r DATA_VOLUME_BYTES=''
 declare -r BOOTSTRAP_TOKEN=''
+declare -r HANDS_OVER=''
 declare -r APPLY_COMMAND=''
 declare -ra UNITS=()
 declare -ra FILES=()
@@ -224,7 +225,12 @@ main() {
     is_due || exit 0
   fi
   apply_configuration
-  if [[ -n $node ]]; then report "$node"; fi
+  if [[ $HANDS_OVER == true ]]; then
+    # The configuration has installed gardener-node-agent, which fetches tokens and reports.
+    systemctl disable --now valitail-fetch-token.service || true
+  elif [[ -n $node ]]; then
+    report "$node"
+  fi
 }
 
 main

@@ -11,9 +11,11 @@ is_healthy() {
 }
 
 readiness() {
-  [[ -s /var/lib/kubelet/nodename ]] &&
+  local node=${HOSTNAME,,}
+  if [[ -s /var/lib/kubelet/nodename ]]; then node=$(</var/lib/kubelet/nodename); fi
+  [[ -f /var/lib/kubelet/kubeconfig-real ]] &&
     /opt/bin/kubectl --kubeconfig /var/lib/kubelet/kubeconfig-real --request-timeout 10s \
-      get node "$(</var/lib/kubelet/nodename)" --output 'jsonpath={.status.conditions[?(@.type=="Ready")].status}'
+      get node "$node" --output 'jsonpath={.status.conditions[?(@.type=="Ready")].status}'
 }
 
 count_flips() {

@@ -1,16 +1,19 @@
 //! A shoot's operations as graphs of tasks.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use flow::{BuildError, Flow, Graph, Handle, Items, Retry, millis, mins, secs};
+use flow::{
+    BuildError, Dependency, Flow, Graph, Handle, Items, Retry, TaskBuilder, millis, mins, secs,
+};
 use kube::Client;
 
 use crate::Operation;
 use crate::tasks::configs::PoolResults;
-use crate::tasks::executor::Executor;
+use crate::tasks::delivery::{self, Delivery, PoolEntry};
 use crate::tasks::inspect::{Desired, NO_POOLS};
-use crate::tasks::{cleanup, cluster, configs, connect, executor, inspect, nodes, tokens, worker};
+use crate::tasks::{
+    cleanup, cluster, configs, connect, inspect, migration, nodes, stages, tokens, worker,
+};
 
 const HIBERNATED: &str = "the shoot is hibernated";
 /// A backstop. The waits for a rollout keep a shorter time of their own, which the Shoot sets.
@@ -20,14 +23,70 @@ const LONGEST_ROLLOUT: Duration = mins(35);
 ///
 /// Nothing is written before `inspect-seed` and `connect-shoot` have succeeded. If either finds
 /// that writing would be wrong, its error has the code [`REFUSED`](crate::REFUSED).
+///
+/// The flow is the same in every mode. Tasks that a mode has no use for are skipped.
 pub fn reconcile_flow() -> Result<Flow<Operation>, BuildError> {
-    let mut graph = Graph::new("reconcile");
-    graph.default_retry(backoff().within(secs(30)));
-    let checked = check(&mut graph);
-    let pools = configure_pools(&mut graph, checked);
+    let mut graph = new_graph("reconcile");
+    let desired = graph
+        .task("inspect-seed")
+        .label("Reading the seed and rendering the configs")
+        .retry(briefly())
+        .run(inspect::inspect);
+    let checked = connect_shoot(&mut graph, desired);
+    let prepared = prepare(&mut graph, checked);
+    let early_stages = graph
+        .task("roll-out-stage")
+        .label("Rolling out to the early stages")
+        .after_all(prepared)
+        .skip_if(NO_POOLS, is_workerless)
+        .skip_if(HIBERNATED, is_hibernated)
+        .skip_if_output(desired, "no pool must go first", |desired| !desired.is_staged())
+        .input(desired)
+        .for_each(stages::list)
+        .subflow(&stage_flow()?);
+    let pools = configure_pools(&mut graph, checked, early_stages);
     let rollout = roll_out(&mut graph, checked, pools);
     clean_up(&mut graph, checked, rollout);
     graph.build()
+}
+
+/// Gives the pools of one stage their configuration, and sees whether they work with it.
+fn stage_flow() -> Result<Flow<Operation>, BuildError> {
+    let mut graph = new_graph("stage");
+    let desired = graph
+        .task("wait-for-turn")
+        .label("Waiting for the earlier stages")
+        .retry(Retry::never())
+        .run(stages::wait_for_turn);
+    let checked = connect_shoot(&mut graph, desired);
+    let pools = configure_pools(&mut graph, checked, checked.shoot);
+    let rollout = roll_out(&mut graph, checked, pools);
+    let healthy = graph
+        .task("wait-for-health")
+        .label("Waiting until the nodes have proven healthy")
+        .after(rollout.nodes)
+        .retry(backoff().attempts(3))
+        .input(desired)
+        .input(checked.shoot)
+        .run(stages::wait_until_healthy);
+    graph
+        .task("end-turn")
+        .label("Telling the later stages")
+        .always()
+        .input(healthy.optional())
+        .run(stages::end_turn);
+    graph.build()
+}
+
+fn new_graph(name: &str) -> Graph<Operation> {
+    let mut graph = Graph::new(name);
+    graph.default_retry(backoff().within(secs(30)));
+    graph
+}
+
+/// A wrong address should be reported in seconds.
+fn briefly() -> Retry {
+    backoff().attempts(6).within(secs(40))
 }
 
 fn backoff() -> Retry {
@@ -53,14 +112,7 @@ struct Checked {
     shoot: Handle<Client>,
 }
 
-fn check(graph: &mut Graph<Operation>) -> Checked {
-    // A wrong address should be reported in seconds.
-    let briefly = || backoff().attempts(6).within(secs(40));
-    let desired = graph
-        .task("inspect-seed")
-        .label("Reading the seed and rendering the configs")
-        .retry(briefly())
-        .run(inspect::inspect);
+fn connect_shoot(graph: &mut Graph<Operation>, desired: Handle<Desired>) -> Checked {
     let shoot = graph
         .task("connect-shoot")
         .label("Connecting to the shoot")
@@ -72,7 +124,7 @@ fn check(graph: &mut Graph<Operation>) -> Checked {
     Checked { desired, shoot }
 }
 
-fn configure_pools(graph: &mut Graph<Operation>, checked: Checked) -> Handle<Items<PoolResults>> {
+fn prepare(graph: &mut Graph<Operation>, checked: Checked) -> [Handle<()>; 2] {
     let cluster = graph
         .task("deploy-cluster")
         .label("Deploying the Cluster")
@@ -81,21 +133,30 @@ fn configure_pools(graph: &mut Graph<Operation>, checked: Checked) -> Handle<Ite
         .run(cluster::deploy);
     let access = graph
         .task("deploy-access-secret")
-        .label("Requesting the downloader's token")
+        .label("Requesting the nodes' token")
         .after(checked.shoot)
         .skip_if(NO_POOLS, is_workerless)
-        .run(tokens::deploy_access_secret);
+        .input(checked.desired)
+        .run(tokens::deploy_access_secrets);
+    [cluster, access]
+}
+
+fn configure_pools(
+    graph: &mut Graph<Operation>,
+    checked: Checked,
+    after: impl Into<Dependency>,
+) -> Handle<Items<PoolResults>> {
     graph
         .task("deploy-osc")
         .label("Deploying operating system configs")
-        .after(cluster)
-        .after(access)
+        .after(after)
         .skip_if(NO_POOLS, is_workerless)
         .retry(patient())
         .timeout(mins(3))
         .input(checked.desired)
         .for_each(|op, desired| {
             let pools = op.input.shoot.pools().iter().enumerate();
+            let pools = pools.filter(|(_, pool)| op.covers(&pool.name));
             Ok(pools.map(|(index, pool)| (pool.name.clone(), (desired.clone(), index))).collect())
         })
         .run(|op, pool| async move { configs::deploy(&op, &pool.0, pool.1).await })
@@ -103,8 +164,18 @@ fn configure_pools(graph: &mut Graph<Operation>, checked: Checked) -> Handle<Ite
 
 #[derive(Clone, Copy)]
 struct Rollout {
-    executor: Handle<Executor>,
+    agent: Handle<Delivery>,
+    executor: Handle<Delivery>,
     nodes: Handle<Items<()>>,
+}
+
+/// A task for a shoot whose nodes and API server are running.
+fn on_nodes<'g>(
+    graph: &'g mut Graph<Operation>,
+    id: &str,
+    label: &str,
+) -> TaskBuilder<'g, Operation> {
+    graph.task(id).label(label).skip_if(NO_POOLS, is_workerless).skip_if(HIBERNATED, is_hibernated)
 }
 
 fn roll_out(
@@ -112,71 +183,78 @@ fn roll_out(
     checked: Checked,
     pools: Handle<Items<PoolResults>>,
 ) -> Rollout {
-    let executor = deploy_executor(graph, checked, pools);
-    let delivered = graph
-        .task("wait-for-executor")
-        .label("Waiting until the shoot has the scripts")
-        .skip_if(NO_POOLS, is_workerless)
-        .skip_if(HIBERNATED, is_hibernated)
-        .retry(Retry::never())
-        .timeout(LONGEST_ROLLOUT)
-        .input(executor)
-        .run(executor::wait_until_healthy);
+    let [agent, executor] = deliver(graph, checked, pools);
+    let delivered = [
+        (agent, "wait-for-node-agent", "Waiting until the shoot has the agent's configs"),
+        (executor, "wait-for-executor", "Waiting until the shoot has the scripts"),
+    ]
+    .map(|(delivery, id, label)| {
+        on_nodes(graph, id, label)
+            .retry(Retry::never())
+            .timeout(LONGEST_ROLLOUT)
+            .input(delivery)
+            .run(delivery::wait_until_healthy)
+    });
     let machines = deploy_machines(graph, checked, pools, executor);
-    let nodes = graph
-        .task("wait-for-nodes")
-        .label("Waiting until the nodes report their checksum")
-        .after(delivered)
+    let nodes = on_nodes(graph, "wait-for-nodes", "Waiting until the nodes report their checksum")
+        .after_all(delivered)
         .after(machines)
-        .skip_if(NO_POOLS, is_workerless)
-        .skip_if(HIBERNATED, is_hibernated)
         .retry(backoff().attempts(3))
         .input(checked.shoot)
-        .input(executor)
-        .for_each(|_, shoot, executor: Arc<Executor>| {
-            let pools = executor.current.iter();
-            Ok(pools
-                .map(|pool| (pool.script.pool().to_owned(), (shoot.clone(), pool.clone())))
+        .input(agent.optional())
+        .input(executor.optional())
+        .for_each(|_, shoot, agent, executor| {
+            let followed = delivery::followed(agent, executor)?;
+            let item = |pool: &PoolEntry| (shoot.clone(), followed.mode, pool.clone());
+            Ok(followed
+                .current
+                .iter()
+                .map(|pool| (pool.entry.pool().to_owned(), item(pool)))
                 .collect())
         })
-        .run(|op, pool| async move { nodes::wait_for_pool(&op, &pool.0, &pool.1).await });
-    Rollout { executor, nodes }
+        .run(|op, pool| async move { nodes::wait_for_pool(&op, &pool.0, pool.1, &pool.2).await });
+    Rollout { agent, executor, nodes }
 }
 
-fn deploy_executor(
+/// In a migration both run, and the executor's scripts install the agent.
+fn deliver(
     graph: &mut Graph<Operation>,
     checked: Checked,
     pools: Handle<Items<PoolResults>>,
-) -> Handle<Executor> {
+) -> [Handle<Delivery>; 2] {
     let token = graph
         .task("deploy-bootstrap-token")
         .label("Deploying today's bootstrap token")
         .skip_if("no shared bootstrap token was asked for", |op| !op.options.bootstrap_token)
         .input(checked.shoot)
         .run(tokens::deploy_bootstrap_token);
-    graph
-        .task("deploy-executor")
-        .label("Deploying the executor scripts")
-        .skip_if(NO_POOLS, is_workerless)
-        .skip_if(HIBERNATED, is_hibernated)
+    let agent = on_nodes(graph, "deploy-node-agent", "Deploying the agent's configs")
+        .retry(patient())
+        .timeout(mins(3))
+        .input(checked.desired)
+        .input(pools)
+        .run(delivery::deploy_node_agent);
+    let executor = on_nodes(graph, "deploy-executor", "Deploying the executor scripts")
+        .after(agent)
         .retry(patient())
         .timeout(mins(3))
         .input(checked.desired)
         .input(pools)
         .input(token.optional())
-        .run(executor::deploy)
+        .run(delivery::deploy_executor);
+    [agent, executor]
 }
 
 fn deploy_machines(
     graph: &mut Graph<Operation>,
     checked: Checked,
     pools: Handle<Items<PoolResults>>,
-    executor: Handle<Executor>,
+    delivered: Handle<Delivery>,
 ) -> Handle<()> {
     let request = graph
         .task("deploy-worker")
         .label("Deploying the Worker")
-        .after(executor)
+        .after(delivered)
         .skip_if(NO_POOLS, is_workerless)
         .input(checked.desired)
         .input(pools)
@@ -192,28 +270,33 @@ fn deploy_machines(
 }
 
 fn clean_up(graph: &mut Graph<Operation>, checked: Checked, rollout: Rollout) {
-    let remaining = graph
-        .task("release-old-scripts")
-        .label("Releasing scripts that no machine needs")
+    let remaining = on_nodes(graph, "release-old-scripts", "Releasing what no machine needs")
         .after(rollout.nodes)
-        .skip_if(NO_POOLS, is_workerless)
-        .skip_if(HIBERNATED, is_hibernated)
-        .retry(patient())
-        .timeout(mins(3))
-        .input(checked.shoot)
-        .input(rollout.executor)
-        .run(cleanup::release_scripts);
-    graph
-        .task("delete-stale-osc")
-        .label("Deleting stale configs")
         .retry(patient())
         .timeout(mins(3))
         .input(checked.desired)
-        .input(remaining)
-        .run(cleanup::delete_configs);
+        .input(checked.shoot)
+        .input(rollout.agent.optional())
+        .input(rollout.executor.optional())
+        .run(cleanup::release);
+    let retired = on_nodes(graph, "retire-downloader", "Deleting the downloader's objects")
+        .after(rollout.nodes)
+        .retry(patient())
+        .timeout(mins(3))
+        .input(checked.desired)
+        .input(checked.shoot)
+        .run(migration::retire_downloader);
     graph
-        .task("delete-stale-secrets")
-        .label("Deleting stale secrets")
+        .task("delete-stale-osc")
+        .label("Deleting stale configs")
+        .skip_if(NO_POOLS, is_workerless)
+        .retry(patient())
+        .timeout(mins(3))
+        .input(checked.desired)
+        .input(remaining.optional())
+        .input(retired.optional())
+        .run(cleanup::delete_configs);
+    on_nodes(graph, "delete-stale-secrets", "Deleting stale secrets")
         .input(remaining)
         .run(cleanup::delete_secrets);
 }

@@ -1,27 +1,38 @@
 //! The image vector: which container image serves each purpose on a node.
 
+use std::fmt;
 use std::path::Path;
+use std::str::FromStr;
 
 use gardener_api::Version;
 use gardener_api::garden::Field;
 use serde::Deserialize;
 
+use crate::InvalidOption;
 use crate::input::{Diagnostic, Diagnostics, document, files};
 
 pub(crate) const HYPERKUBE: &str = "hyperkube";
+pub(crate) const NODE_AGENT: &str = "gardener-node-agent";
 pub(crate) const PAUSE: &str = "pause-container";
 pub(crate) const VALITAIL: &str = "valitail";
 
-/// The images that nodes pull. The default is those of Gardener v1.85.
-#[derive(Clone, Debug)]
+/// An image's name, repository and tag.
+pub(crate) type DefaultImage = (&'static str, &'static str, Option<&'static str>);
+
+/// Images for nodes to pull in place of those of the mode's Gardener release.
+#[derive(Clone, Debug, Default)]
 pub struct ImageVector(Vec<Entry>);
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Entry {
     name: String,
+    #[serde(default)]
     repository: String,
     tag: Option<String>,
+    /// Both of those in one.
+    #[serde(rename = "ref")]
+    reference: Option<String>,
     runtime_version: Option<String>,
     target_version: Option<String>,
     #[serde(default)]
@@ -37,24 +48,8 @@ pub(crate) struct Query<'a> {
     pub(crate) architecture: &'a str,
 }
 
-impl Default for ImageVector {
-    fn default() -> Self {
-        let entry = |name: &str, repository: &str, tag: Option<&str>| Entry {
-            name: name.into(),
-            repository: repository.into(),
-            tag: tag.map(Into::into),
-            ..Entry::default()
-        };
-        Self(vec![
-            entry(HYPERKUBE, "eu.gcr.io/gardener-project/hyperkube", None),
-            entry(PAUSE, "registry.k8s.io/pause", Some("3.7")),
-            entry(VALITAIL, "ghcr.io/credativ/valitail", Some("v2.2.11")),
-        ])
-    }
-}
-
 impl ImageVector {
-    /// The default vector, with the entries of a file in Gardener's format laid over it.
+    /// Reads a file in Gardener's format.
     pub fn with_overwrite(path: &Path) -> Result<Self, Diagnostics> {
         Self::overwritten(&files::name(path), &files::read(path)?)
     }
@@ -69,12 +64,25 @@ impl ImageVector {
             for (index, entry) in entries.iter().enumerate() {
                 match Entry::deserialize(entry).map_err(|e| e.to_string()).and_then(Entry::checked)
                 {
-                    Ok(entry) => vector.insert(entry),
+                    Ok(entry) => vector.0.push(entry),
                     Err(message) => errors.push(document.origin.at(&at.index(index), message)),
                 }
             }
         }
         Diagnostics::check(errors).map(|()| vector)
+    }
+
+    /// The `defaults`, with these entries laid over them.
+    pub(crate) fn over(&self, defaults: &[DefaultImage]) -> Self {
+        let entry = |&(name, repository, tag): &DefaultImage| Entry {
+            name: name.into(),
+            repository: repository.into(),
+            tag: tag.map(Into::into),
+            ..Entry::default()
+        };
+        let mut vector = Self(defaults.iter().map(entry).collect());
+        self.0.iter().for_each(|entry| vector.insert(entry.clone()));
+        vector
     }
 
     fn insert(&mut self, mut entry: Entry) {
@@ -94,22 +102,60 @@ impl ImageVector {
         let (_, entry) = scored.max_by_key(|(score, _)| *score).ok_or_else(|| {
             format!("the image vector has no {name} for {} on {}", query.target, query.architecture)
         })?;
+        if let Some(whole) = &entry.reference {
+            return Ok(whole.clone());
+        }
         let tag = entry.tag.clone().unwrap_or_else(|| format!("v{}", query.target));
         let separator = if tag.starts_with("sha256:") { '@' } else { ':' };
         Ok(format!("{}{separator}{tag}", entry.repository))
     }
 }
 
+/// The tag of an image reference, if it is a version.
+pub(crate) fn version_tag(reference: &str) -> Option<&str> {
+    let (_, tag) = reference.split('@').next()?.rsplit_once(':')?;
+    (tag.starts_with('v') && !tag.contains('/') && tag.parse::<Version>().is_ok()).then_some(tag)
+}
+
+/// References end up in unit files and `sed` expressions, which no quoting would survive.
+fn check_characters(part: &str) -> Result<(), String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-:/@".contains(c);
+    match part.starts_with(|c: char| c.is_ascii_alphanumeric()) && part.chars().all(allowed) {
+        true => Ok(()),
+        false => Err(format!("{part:?} cannot be part of an image reference")),
+    }
+}
+
+/// An image with its registry and its tag or digest, since `ctr` defaults neither.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ImageReference(String);
+
+impl FromStr for ImageReference {
+    type Err = InvalidOption;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        check_characters(text).map_err(InvalidOption)?;
+        let is_whole = text.split_once('/').is_some_and(|(registry, path)| {
+            (registry.contains(['.', ':']) || registry == "localhost")
+                && path
+                    .split_once(':')
+                    .is_some_and(|(name, tag)| !name.is_empty() && !tag.is_empty())
+        });
+        let expected = "expected a registry and a tag or digest, as in example.com/node-agent:v1";
+        if is_whole { Ok(Self(text.to_owned())) } else { Err(InvalidOption(expected.into())) }
+    }
+}
+
+impl fmt::Display for ImageReference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
 impl Entry {
-    /// References end up in unit files and `sed` expressions, which no quoting would survive.
     fn checked(self) -> Result<Self, String> {
-        let allowed = |c: char| c.is_ascii_alphanumeric() || "._-:/@".contains(c);
-        for part in [&self.repository].into_iter().chain(&self.tag) {
-            if !part.starts_with(|c: char| c.is_ascii_alphanumeric()) || !part.chars().all(allowed)
-            {
-                return Err(format!("{part:?} cannot be part of an image reference"));
-            }
-        }
+        check_characters(self.reference.as_ref().unwrap_or(&self.repository))?;
+        self.tag.as_deref().map_or(Ok(()), check_characters)?;
         for constraint in self.runtime_version.iter().chain(&self.target_version) {
             Version::default().satisfies(constraint).map_err(|error| error.to_string())?;
         }
@@ -148,7 +194,10 @@ mod tests {
 
     fn find(overwrite: &str, name: &str, target: &str, architecture: &str) -> String {
         let query = Query { runtime: Version::new(1, 28, 2), target, architecture };
-        ImageVector::overwritten("images.yaml", overwrite).unwrap().find(name, query).unwrap()
+        let defaults =
+            [(HYPERKUBE, "default/hyperkube", None), (PAUSE, "default/pause", Some("3.7"))];
+        let vector = ImageVector::overwritten("images.yaml", overwrite).unwrap();
+        vector.over(&defaults).find(name, query).unwrap()
     }
 
     #[test]
@@ -157,6 +206,18 @@ mod tests {
         assert_eq!(find(mirror, PAUSE, "1.28.2", "amd64"), "mirror/pause:3.7");
         let pinned = "images: [{name: pause-container, repository: p, tag: 'sha256:ab'}]";
         assert_eq!(find(pinned, PAUSE, "1.28.2", "amd64"), "p@sha256:ab");
+        let whole = "images: [{name: pause-container, ref: 'p:1@sha256:ab'}]";
+        assert_eq!(find(whole, PAUSE, "1.28.2", "amd64"), "p:1@sha256:ab");
+    }
+
+    #[test]
+    fn a_reference_needs_its_registry_and_its_version() {
+        for whole in ["127.0.0.1:5000/a/b:v1", "example.com/a@sha256:ab", "localhost/a:1"] {
+            assert_eq!(whole.parse::<ImageReference>().unwrap().to_string(), whole);
+        }
+        for other in ["", "a:v1", "team/a:v1", "example.com:5000/a", "example.com/a:v1 --v=9"] {
+            assert!(other.parse::<ImageReference>().is_err(), "{other}");
+        }
     }
 
     #[test]

@@ -19,12 +19,16 @@ mod input;
 mod operation;
 mod options;
 mod render;
+mod rollout;
 mod tasks;
 
+pub use gardener_api::Mode;
+
 pub use crate::flows::reconcile_flow;
-pub use crate::images::ImageVector;
+pub use crate::images::{ImageReference, ImageVector};
 pub use crate::input::{Diagnostic, Diagnostics, Input, Manifests};
 pub use crate::operation::{Notes, Operation, REFUSED, ShootAccess};
-pub use crate::options::{ApiServerUrl, InvalidOption, Mode, Options};
+pub use crate::options::{ApiServerUrl, InvalidOption, Options};
 pub use crate::render::{Preview, preview};
+pub use crate::rollout::Rollout;
 pub use crate::tasks::teardown::{Teardown, teardown_flow};

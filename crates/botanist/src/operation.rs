@@ -8,12 +8,14 @@ use flow_kube::Watches;
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Client, Config, Resource};
 
-use crate::{Input, Options};
+use crate::tasks::stages::Stage;
+use crate::{Input, Mode, Options};
 
 /// The error code of a run that was refused before it wrote anything.
 pub const REFUSED: &str = "ERR_REFUSED";
 
 /// One shoot and its clusters. Making one does no I/O.
+#[derive(Clone)]
 pub struct Operation {
     pub(crate) input: Input,
     pub(crate) options: Options,
@@ -21,9 +23,12 @@ pub struct Operation {
     pub(crate) shoot: ShootAccess,
     pub(crate) notes: Notes,
     pub(crate) watches: Watches,
+    /// Set within an early stage of a staged rollout.
+    pub(crate) stage: Option<Stage>,
 }
 
 /// How to reach the shoot's API server. Either way, only the shoot's own CA bundle is trusted.
+#[derive(Clone)]
 #[non_exhaustive]
 pub enum ShootAccess {
     /// With these settings.
@@ -69,7 +74,15 @@ impl Operation {
         shoot: impl Into<ShootAccess>,
     ) -> Self {
         let watches = Watches::per_namespace(seed.clone());
-        Self { input, options, seed, shoot: shoot.into(), notes: Notes::default(), watches }
+        Self {
+            input,
+            options,
+            seed,
+            shoot: shoot.into(),
+            notes: Notes::default(),
+            watches,
+            stage: None,
+        }
     }
 
     /// Waits in the seed through these watches, which many runs can share.
@@ -91,13 +104,18 @@ impl Operation {
         Api::namespaced(self.seed.clone(), self.input.seed_namespace())
     }
 
-    /// How long a configuration may take to reach the nodes.
-    pub(crate) fn rollout_timeout(&self) -> Duration {
-        self.input.shoot.max_delay() + Duration::from_secs(60)
+    /// Whether this run configures the pool.
+    pub(crate) fn covers(&self, pool: &String) -> bool {
+        self.stage.as_ref().is_none_or(|stage| stage.pools.contains(pool))
     }
 
-    pub(crate) fn node_timeout(&self) -> Duration {
-        self.options.node_timeout.unwrap_or_else(|| self.rollout_timeout())
+    /// How long a configuration may take to reach the nodes.
+    pub(crate) fn rollout_timeout(&self, mode: Mode) -> Duration {
+        self.input.shoot.max_delay() + mode.time_to_apply()
+    }
+
+    pub(crate) fn node_timeout(&self, mode: Mode) -> Duration {
+        self.options.node_timeout.unwrap_or_else(|| self.rollout_timeout(mode))
     }
 }
 

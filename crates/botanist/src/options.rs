@@ -4,14 +4,21 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::ImageVector;
+use gardener_api::Mode;
+
+use crate::{ImageReference, ImageVector, Rollout};
 
 /// How botanist treats a shoot.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// The wire format.
-    pub mode: Mode,
+    /// The wire format. By default, what the shoot already runs or, for a new one, what its seed's
+    /// CRDs call for. Only [`Mode::AgentV1`] given here moves nodes off the downloader.
+    pub mode: Option<Mode>,
+    /// The image of Espalier's node agent. By default, nodes pull Gardener's.
+    pub node_agent_image: Option<ImageReference>,
+    /// The order in which pools take a new configuration. It goes before the Shoot's annotations.
+    pub rollout: Rollout,
     /// Take over objects of our names that something else made. Never applies to a Cluster.
     pub adopt: bool,
     /// Have the extensions reconcile even what has not changed.
@@ -22,50 +29,38 @@ pub struct Options {
     pub bootstrap_token: bool,
     /// Have nodes ship their logs to the seed. Needs a Seed with an ingress domain.
     pub node_logging: bool,
-    /// How long nodes may take to report. By default, the Shoot's maximum delay and a minute.
+    /// How long nodes may take to report. By default, the Shoot's maximum delay and the time to
+    /// apply: a minute for the downloader, three for the agent.
     pub node_timeout: Option<Duration>,
     /// The images that nodes pull.
     pub images: ImageVector,
 }
 
-/// The wire format that botanist speaks with extensions and nodes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Mode {
-    /// Whatever the shoot already runs or, for a new one, whatever its seed's CRDs call for.
-    #[default]
-    Auto,
-    /// Gardener v1.85 with cloud-config-downloader.
-    Downloader,
+impl Options {
+    /// Refuses choices that cannot work together, as far as that is known without a shoot.
+    pub fn check(&self) -> Result<(), InvalidOption> {
+        self.mode.map_or(Ok(()), |mode| self.check_for(mode))
+    }
+
+    pub(crate) fn check_for(&self, mode: Mode) -> Result<(), InvalidOption> {
+        let conflict = if mode.runs_agent() && self.bootstrap_token {
+            format!(
+                "--bootstrap-token reaches nodes only through the downloader, so it cannot work in \
+                 mode {mode}"
+            )
+        } else if self.mode == Some(Mode::Downloader) && self.node_agent_image.is_some() {
+            "--node-agent-image needs mode agent-v1 or agent".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(InvalidOption(conflict))
+    }
 }
 
 /// A value that an option cannot take.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct InvalidOption(String);
-
-impl FromStr for Mode {
-    type Err = InvalidOption;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let problem = match name {
-            "auto" => return Ok(Self::Auto),
-            "downloader" => return Ok(Self::Downloader),
-            "agent" | "agent-v1" => "this version cannot configure gardener-node-agent",
-            _ => "there is no such mode",
-        };
-        Err(InvalidOption(format!("{problem}; the modes are auto and downloader")))
-    }
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Auto => "auto",
-            Self::Downloader => "downloader",
-        })
-    }
-}
+pub struct InvalidOption(pub(crate) String);
 
 /// An `https` URL that is safe to put into a node's files.
 #[derive(Clone, Debug, PartialEq, Eq)]

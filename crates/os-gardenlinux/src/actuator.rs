@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use gardener_api::extensions::{CLOUD_CONFIG_KEY, OperatingSystemConfig, Purpose};
+use gardener_api::{Mode, labels, node_agent};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, ObjectMeta, PostParams};
@@ -11,11 +12,12 @@ use serde_json::{Value, json};
 
 use crate::extension::{Actuator, Error};
 use crate::script::{self, Secrets};
-use crate::{cgroup, memoryone};
+use crate::{additions, memoryone};
 
 pub(crate) struct GardenLinux {
     pub(crate) seed: Client,
     pub(crate) extra_types: Vec<String>,
+    pub(crate) mode: Option<Mode>,
 }
 
 impl GardenLinux {
@@ -35,10 +37,15 @@ impl Actuator for GardenLinux {
     }
 
     async fn reconcile(&self, config: &OperatingSystemConfig) -> Result<Value, Error> {
-        let api = self.secrets_beside(config);
-        let script = script::render(&config.spec, &referenced_secrets(&api, config).await?)?;
-        publish(&api, config, script).await?;
-        Ok(status(config))
+        let (api, mode) = (self.secrets_beside(config), self.mode.unwrap_or(mode_of(config)));
+        let script = script::render(mode, &config.spec, &referenced_secrets(&api, config).await?)?;
+        let mut status = status(mode, config);
+        if let Some(script) = script {
+            publish(&api, config, script).await?;
+            let secret = json!({"name": result_name(config), "namespace": config.namespace()});
+            status["cloudConfig"] = json!({"secretRef": secret});
+        }
+        Ok(status)
     }
 
     /// Deletes the result itself, since not every cluster runs a garbage collector.
@@ -51,6 +58,19 @@ impl Actuator for GardenLinux {
             api.delete_opt(&name, &DeleteParams::default()).await?;
         }
         Ok(())
+    }
+}
+
+/// Telling the mode by the configuration lets one controller serve a seed in which shoots migrate.
+fn mode_of(config: &OperatingSystemConfig) -> Mode {
+    let configures_containerd =
+        config.spec.cri_config.as_ref().is_some_and(|cri| cri.containerd.is_some());
+    if configures_containerd || config.labels().contains_key(labels::MUTATED_BY_PROVIDER) {
+        Mode::Agent
+    } else if config.spec.units.iter().any(|unit| unit.name == node_agent::INIT_UNIT) {
+        Mode::AgentV1
+    } else {
+        Mode::Downloader
     }
 }
 
@@ -100,16 +120,18 @@ async fn publish(
     Ok(())
 }
 
-fn status(config: &OperatingSystemConfig) -> Value {
+fn status(mode: Mode, config: &OperatingSystemConfig) -> Value {
     let spec = &config.spec;
     let on_nodes = spec.purpose == Purpose::Reconcile;
-    let script_path = spec.reload_config_file_path.as_deref().filter(|_| on_nodes);
-    json!({
-        "cloudConfig": {"secretRef": {"name": result_name(config), "namespace": config.namespace()}},
-        "command": script_path.map(|path| format!("/usr/bin/env bash {}", script::quote(path))),
-        "units": spec.units.iter().map(|unit| &unit.name).collect::<Vec<_>>(),
-        "files": spec.files.iter().map(|file| &file.path).collect::<Vec<_>>(),
-        "extensionUnits": on_nodes.then(cgroup::units),
-        "extensionFiles": on_nodes.then(cgroup::files),
-    })
+    let (units, files) = on_nodes.then(|| additions::for_mode(mode)).unzip();
+    let mut status = json!({"extensionUnits": units, "extensionFiles": files});
+    // The executor script needs these, also to move a node to the agent.
+    if mode == Mode::Downloader || (mode == Mode::AgentV1 && on_nodes) {
+        let script_path = spec.reload_config_file_path.as_deref().filter(|_| on_nodes);
+        let command = script_path.map(|path| format!("/usr/bin/env bash {}", script::quote(path)));
+        status["command"] = command.into();
+        status["units"] = spec.units.iter().map(|unit| unit.name.clone()).collect();
+        status["files"] = spec.files.iter().map(|file| file.path.clone()).collect();
+    }
+    status
 }

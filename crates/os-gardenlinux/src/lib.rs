@@ -1,9 +1,11 @@
 //! Turns Gardener OperatingSystemConfigs into Garden Linux scripts.
 //!
 //! A `provision` configuration becomes the script that a machine runs at its first boot, and a
-//! `reconcile` configuration the script that its nodes run after each change.
+//! `reconcile` configuration the script that its nodes run after each change. In mode `agent`
+//! there is no such script, and a `reconcile` configuration only gains what Garden Linux needs.
 
 mod actuator;
+mod additions;
 mod cgroup;
 pub mod extension;
 mod memoryone;
@@ -11,6 +13,7 @@ mod script;
 #[cfg(test)]
 mod tests;
 
+use gardener_api::Mode;
 use kube::Client;
 
 /// What the controller serves.
@@ -21,10 +24,16 @@ pub struct Options {
     pub namespace: Option<String>,
     /// Types to treat like `gardenlinux`, beside it and `memoryone-gardenlinux`.
     pub extra_types: Vec<String>,
+    /// The wire format. By default, each configuration is answered in its own.
+    pub mode: Option<Mode>,
 }
 
 /// Answers OperatingSystemConfigs in the seed until the future is dropped.
 pub async fn run(seed: Client, options: Options) {
-    let actuator = actuator::GardenLinux { seed: seed.clone(), extra_types: options.extra_types };
+    let actuator = actuator::GardenLinux {
+        seed: seed.clone(),
+        extra_types: options.extra_types,
+        mode: options.mode,
+    };
     extension::serve(seed, options.namespace.as_deref(), actuator).await;
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use gardener_api::extensions::{File, OperatingSystemConfigSpec, Purpose, Unit};
+use gardener_api::{Mode, node_agent};
 use k8s_openapi::ByteString;
 
 use crate::extension::Error;
@@ -14,14 +15,22 @@ use crate::{cgroup, memoryone};
 pub(crate) type Secrets = BTreeMap<String, BTreeMap<String, ByteString>>;
 
 const UNIT_FOLDER: &str = "/etc/systemd/system";
+const PROVISIONED_MARKER: &str = "/var/lib/osc/provision-osc-applied";
 
-pub(crate) fn render(spec: &OperatingSystemConfigSpec, secrets: &Secrets) -> Result<String, Error> {
+/// The script, if the mode has one for this purpose.
+pub(crate) fn render(
+    mode: Mode,
+    spec: &OperatingSystemConfigSpec,
+    secrets: &Secrets,
+) -> Result<Option<String>, Error> {
     match &spec.purpose {
         Purpose::Provision if spec.type_ == memoryone::TYPE => {
-            memoryone::wrap(&boot_script(spec, secrets)?, spec.provider_config.as_ref())
+            memoryone::wrap(&boot_script(mode, spec, secrets)?, spec.provider_config.as_ref())
+                .map(Some)
         }
-        Purpose::Provision => boot_script(spec, secrets),
-        Purpose::Reconcile => apply_script(spec, secrets),
+        Purpose::Provision => boot_script(mode, spec, secrets).map(Some),
+        Purpose::Reconcile if mode == Mode::Agent => Ok(None),
+        Purpose::Reconcile => apply_script(spec, secrets).map(Some),
         other => Err(Error::Configuration(format!(
             "spec.purpose: {:?} is neither \"provision\" nor \"reconcile\"",
             other.as_str()
@@ -29,19 +38,40 @@ pub(crate) fn render(spec: &OperatingSystemConfigSpec, secrets: &Secrets) -> Res
     }
 }
 
-fn boot_script(spec: &OperatingSystemConfigSpec, secrets: &Secrets) -> Result<String, Error> {
+fn boot_script(
+    mode: Mode,
+    spec: &OperatingSystemConfigSpec,
+    secrets: &Secrets,
+) -> Result<String, Error> {
     let mut script = Script::new(secrets);
-    if uses_containerd(spec) {
+    let needs_containerd = uses_containerd(spec) || mode.runs_agent();
+    if mode == Mode::Agent {
+        script.push(&format!("if [[ -f {PROVISIONED_MARKER} ]]; then exit 0; fi"));
+    }
+    if needs_containerd {
         script.push(include_str!("scripts/prepare_containerd.sh"));
     }
     script.write(&spec.files, &spec.units)?;
     script.push(include_str!("scripts/prepare_host.sh"));
     script.push(include_str!("scripts/start_units.sh"));
-    if uses_containerd(spec) {
+    if needs_containerd {
         script.push("start_unit containerd.service");
     }
-    script.push("start_unit_if_installed docker.service");
-    script.push("start_unit cloud-config-downloader.service");
+    if mode != Mode::Agent {
+        script.push(
+            "if systemctl cat docker.service >/dev/null 2>&1; then start_unit docker.service; fi",
+        );
+    }
+    // The agent's init unit tries until it succeeds, so nothing may wait for it.
+    let queue = |unit: &str| format!("start_unit {} --no-block", quote(unit));
+    match mode {
+        Mode::Downloader => script.push("start_unit cloud-config-downloader.service"),
+        Mode::AgentV1 => script.push(&queue(node_agent::INIT_UNIT)),
+        _ => {
+            spec.units.iter().for_each(|unit| script.push(&queue(&unit.name)));
+            script.push(&format!("put_file {PROVISIONED_MARKER} </dev/null"));
+        }
+    }
     Ok(script.text)
 }
 
@@ -100,7 +130,7 @@ impl<'a> Script<'a> {
 
     fn write_unit(&mut self, unit: &Unit) -> Result<(), Error> {
         let mut names = unit.drop_ins.iter().map(|drop_in| &drop_in.name).chain([&unit.name]);
-        if let Some(name) = names.find(|name| !is_file_name(name)) {
+        if let Some(name) = names.find(|name| !is_file_name(name) || unit.name.starts_with('-')) {
             let cause = format!("unit {:?}: {name:?} is not a file name", unit.name);
             return Err(Error::Configuration(cause));
         }

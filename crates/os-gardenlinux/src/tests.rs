@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
+use gardener_api::Mode;
 use gardener_api::extensions::OperatingSystemConfigSpec;
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
@@ -97,8 +98,12 @@ fn spec(changes: Value) -> OperatingSystemConfigSpec {
 }
 
 fn try_script(changes: Value) -> Result<String, String> {
+    try_script_in(Mode::Downloader, changes).map(Option::unwrap)
+}
+
+fn try_script_in(mode: Mode, changes: Value) -> Result<Option<String>, String> {
     let data = [("key".into(), ByteString(b"s3cret\0".into()))].into();
-    render(&spec(changes), &Secrets::from([("keys".into(), data)])).map_err(|e| e.to_string())
+    render(mode, &spec(changes), &Secrets::from([("keys".into(), data)])).map_err(|e| e.to_string())
 }
 
 fn script(changes: Value) -> String {
@@ -125,6 +130,23 @@ fn the_boot_script_writes_everything_and_starts_the_downloader_last() {
         ["containerd.service", "docker.service", "cloud-config-downloader.service"]
     );
     assert!(calls.find("daemon-reload").unwrap() < calls.find("enable").unwrap());
+}
+
+#[test]
+fn an_agents_boot_script_queues_its_units_and_todays_runs_only_once() {
+    let restarts = |mode| {
+        let (machine, script) = (Machine::new(), try_script_in(mode, json!({})).unwrap().unwrap());
+        machine.run(&script);
+        machine.run(&script);
+        let calls = machine.read("calls");
+        let units = calls.lines().filter_map(|call| call.strip_prefix("systemctl restart "));
+        units.collect::<Vec<_>>().join(", ")
+    };
+    let once = "containerd.service, docker.service, --no-block gardener-node-init.service";
+    assert_eq!(restarts(Mode::AgentV1), format!("{once}, {once}"));
+    let all = "containerd.service, --no-block demo.service, --no-block other.service";
+    assert_eq!(restarts(Mode::Agent), all);
+    assert_eq!(try_script_in(Mode::Agent, json!({"purpose": "reconcile"})), Ok(None));
 }
 
 #[test]
@@ -247,7 +269,10 @@ fn all_scripts_pass_shellcheck() {
     let machine = Machine::new();
     let cgroup_scripts = cgroup::files().map(|file| file.content.inline.unwrap().data);
     let rendered = [json!({}), json!({"criConfig": null}), json!({"purpose": "reconcile"})];
-    for script in cgroup_scripts.into_iter().chain(rendered.map(script)) {
+    let in_all_modes = rendered.into_iter().flat_map(|changes| {
+        Mode::ALL.into_iter().filter_map(move |mode| try_script_in(mode, changes.clone()).unwrap())
+    });
+    for script in cgroup_scripts.into_iter().chain(in_all_modes) {
         machine.write("script", &script);
         let output = Command::new("shellcheck").arg(machine.path("script")).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));

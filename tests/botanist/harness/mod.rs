@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use botanist_cli::landscape::{BOTANIST, Counterpart, Landscape, Options};
+use gardener_api::Mode;
 use kube::Client;
 use sandbox::AuditEvent;
 use tempfile::TempDir;
@@ -30,8 +31,9 @@ pub(crate) use self::registry::Registry;
 /// Long enough for a loaded machine. No passing test waits for it.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
-type Shared = Option<Arc<Landscape>>;
-static SHARED: Mutex<Shared> = Mutex::const_new(None);
+/// The landscapes with the CRDs of Gardener v1.85 and of v1.149, once a test has needed them.
+type Shared = [Option<Arc<Landscape>>; 2];
+static SHARED: Mutex<Shared> = Mutex::const_new([None, None]);
 
 /// Empty clusters with running counterparts, for one test alone.
 pub(crate) struct Stage {
@@ -51,11 +53,21 @@ impl Stage {
     }
 
     pub(crate) async fn without(absent: &[Counterpart]) -> Self {
+        Self::shared(Mode::Downloader, absent).await
+    }
+
+    /// With the CRDs that `mode` needs.
+    pub(crate) async fn in_mode(mode: Mode) -> Self {
+        Self::shared(mode, &[]).await
+    }
+
+    async fn shared(mode: Mode, absent: &[Counterpart]) -> Self {
         let mut turn = SHARED.lock().await;
-        if turn.is_none() {
-            *turn = Some(Arc::new(Landscape::start(None).await.unwrap()));
+        let landscape = &mut turn[usize::from(mode == Mode::Agent)];
+        if landscape.is_none() {
+            *landscape = Some(Arc::new(Landscape::start_in(mode).await.unwrap()));
         }
-        Self::on(turn.clone().unwrap(), absent, turn).await
+        Self::on(landscape.clone().unwrap(), absent, turn).await
     }
 
     /// Servers of its own, for a test that restarts them or needs other CRDs. This takes seconds.

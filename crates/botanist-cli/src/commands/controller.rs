@@ -13,7 +13,7 @@ use gardener_api::extensions::OPERATION_ANNOTATION;
 use kube::Api;
 use kube::api::ListParams;
 
-use super::input::NodeOptions;
+use super::input::{ModeArg, NodeOptions};
 use super::period;
 use crate::garden::{CloudProfile, Garden, Shoot};
 use crate::signals::Signals;
@@ -46,7 +46,8 @@ pub(crate) struct Args {
     /// Give nodes a shared bootstrap token, renewed daily
     #[arg(long)]
     bootstrap_token: bool,
-    /// How long nodes may take to report [default: the Shoot's maximum delay and a minute]
+    /// How long nodes may take to report [default: the Shoot's maximum delay, and a minute for the
+    /// downloader or three for the agent]
     #[arg(long, value_name = "DURATION", value_parser = period)]
     node_timeout: Option<Duration>,
 }
@@ -85,11 +86,12 @@ pub(super) fn selector(text: &str) -> Result<String, &'static str> {
     }
 }
 
-/// Checks a command line that starts with the subcommand's name.
-pub(super) fn check_arguments(arguments: &[String]) -> exit::Result {
+/// Checks a command line that starts with the subcommand's name, and gives its mode.
+pub(super) fn check_arguments(arguments: &[String]) -> exit::Result<ModeArg> {
     let command =
         crate::logging::Options::augment_args(Args::augment_args(clap::Command::new(NAME)));
-    command.try_get_matches_from(arguments).map(drop).map_err(|error| {
+    let mode = |found: clap::ArgMatches| found.get_one("mode").copied().unwrap_or_default();
+    command.try_get_matches_from(arguments).map(mode).map_err(|error| {
         let message = error.to_string();
         let cause = message.lines().next().unwrap_or_default().trim_start_matches("error: ");
         exit::Error::usage(anyhow!("the controller would refuse its arguments: {cause}"))
@@ -115,6 +117,7 @@ async fn build(args: Args) -> exit::Result<Controller<Shoot>> {
     options.adopt = *adopt;
     options.bootstrap_token = args.bootstrap_token;
     options.node_timeout = args.node_timeout;
+    options.check().map_err(exit::Error::usage)?;
     let limits = Limits::new().rate(pace.qps.into(), 2 * u32::from(pace.qps));
     let config = connect::seed(args.seed_kubeconfig.as_deref()).await?;
     let seed = limits.timeout(pace.request_timeout).client(config);

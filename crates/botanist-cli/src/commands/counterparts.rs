@@ -63,6 +63,9 @@ pub(crate) struct GardenLinuxArgs {
     /// Also serve this `spec.type`, as if it were `gardenlinux`; repeatable
     #[arg(long = "extra-type", value_name = "TYPE")]
     extra_types: Vec<String>,
+    /// The wire format; under auto, each config is answered in its own
+    #[arg(long, value_enum, default_value_t)]
+    mode: super::input::ModeArg,
 }
 
 /// There is no default scope, since serving a whole seed by accident would fight its Gardener.
@@ -161,6 +164,7 @@ pub(crate) async fn os_gardenlinux(args: GardenLinuxArgs) -> exit::Result {
         let mut options = os_gardenlinux::Options::default();
         options.namespace = args.seed.namespace;
         options.extra_types = args.extra_types;
+        options.mode = args.mode.fixed();
         os_gardenlinux::run(seed, options).await;
         Ok(())
     };

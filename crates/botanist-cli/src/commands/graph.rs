@@ -1,8 +1,8 @@
 //! `botanist graph`.
 
-use botanist::Mode;
 use flow_observe::pictures::Picture;
 
+use super::input::ModeArg;
 use crate::{exit, output};
 
 #[derive(Debug, clap::Args)]
@@ -16,9 +16,9 @@ pub(crate) struct Args {
     /// Also draw the edges that a longer path implies
     #[arg(long)]
     all_edges: bool,
-    /// The wire format: auto or downloader, which have the same flows
-    #[arg(long, default_value_t)]
-    mode: Mode,
+    /// The wire format; all have the same flows, and skip the tasks that they have no use for
+    #[arg(long, value_enum, default_value_t)]
+    mode: ModeArg,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]

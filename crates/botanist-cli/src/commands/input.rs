@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use botanist::{ApiServerUrl, Diagnostic, ImageVector, Input, Manifests, Mode, Options};
+use botanist::{
+    ApiServerUrl, Diagnostic, ImageReference, ImageVector, Input, Manifests, Mode, Options,
+};
 
 use crate::exit;
 
@@ -29,12 +31,39 @@ pub(super) fn warn(warnings: &[Diagnostic]) {
     warnings.iter().for_each(|warning| exit::say(format_args!("warning: {warning}")));
 }
 
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+pub(super) enum ModeArg {
+    /// What the shoot already runs; for a new one, what the seed's CRDs call for
+    #[default]
+    Auto,
+    /// Gardener v1.85 with cloud-config-downloader
+    Downloader,
+    /// Gardener v1.85 with gardener-node-agent; moves nodes off the downloader
+    AgentV1,
+    /// Gardener v1.149
+    Agent,
+}
+
+impl ModeArg {
+    pub(super) fn fixed(self) -> Option<Mode> {
+        match self {
+            Self::Auto => None,
+            Self::Downloader => Some(Mode::Downloader),
+            Self::AgentV1 => Some(Mode::AgentV1),
+            Self::Agent => Some(Mode::Agent),
+        }
+    }
+}
+
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Node configuration")]
 pub(super) struct NodeOptions {
-    /// The wire format: auto or downloader
-    #[arg(long, default_value_t)]
-    mode: Mode,
+    /// The wire format
+    #[arg(long, value_enum, default_value_t)]
+    pub(super) mode: ModeArg,
+    /// An image of Espalier's node-agent [default: nodes pull Gardener's agent]
+    #[arg(long, value_name = "IMAGE")]
+    node_agent_image: Option<ImageReference>,
     /// The URL at which nodes reach the API server [default: from the Shoot's status or the seed]
     #[arg(long, value_name = "URL")]
     api_server_url: Option<ApiServerUrl>,
@@ -49,7 +78,8 @@ pub(super) struct NodeOptions {
 impl NodeOptions {
     pub(super) fn resolve(&self) -> exit::Result<Options> {
         let mut options = Options::default();
-        options.mode = self.mode;
+        options.mode = self.mode.fixed();
+        options.node_agent_image = self.node_agent_image.clone();
         options.api_server_url = self.api_server_url.clone();
         options.node_logging = self.node_logging;
         // An empty variable is as good as none.

@@ -45,7 +45,7 @@ pub(crate) struct Args {
     /// How many replicas stand for election
     #[arg(long, default_value_t = 2)]
     replicas: u16,
-    /// Also print the CRDs, for a cluster that has no Gardener
+    /// Also print the CRDs of the controller's --mode, for a cluster that has no Gardener
     #[arg(long)]
     with_crds: bool,
     /// Further arguments for `botanist controller`
@@ -54,10 +54,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> exit::Result {
-    super::controller::check_arguments(&args.controller_arguments())?;
-    let crds =
-        [gardener_api::crds::garden(), gardener_api::crds::seed(gardener_api::Mode::Downloader)]
-            .concat();
+    let mode = super::controller::check_arguments(&args.controller_arguments())?;
+    let mode = mode.fixed().unwrap_or(botanist::Mode::Downloader);
+    let crds = [gardener_api::crds::garden(), gardener_api::crds::seed(mode)].concat();
     let mut objects: Vec<_> =
         crds.iter().filter(|_| args.with_crds).map(|crd| json!(crd)).collect();
     objects.extend([

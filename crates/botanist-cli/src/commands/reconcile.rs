@@ -23,7 +23,8 @@ pub(crate) struct Args {
     /// Stop the run after this long, such as 10m
     #[arg(long, value_name = "D", value_parser = period)]
     timeout: Option<Duration>,
-    /// How long nodes may take to report [default: the Shoot's maximum delay and a minute]
+    /// How long nodes may take to report [default: the Shoot's maximum delay, and a minute for the
+    /// downloader or three for the agent]
     #[arg(long, value_name = "D", value_parser = period)]
     node_timeout: Option<Duration>,
     /// Take over objects of the same names that botanist did not create
@@ -35,6 +36,13 @@ pub(crate) struct Args {
     /// Give nodes a shared bootstrap token, renewed daily, for machines that get none otherwise
     #[arg(long)]
     bootstrap_token: bool,
+    /// Pools that must take a new configuration, and stay healthy, before the others get it, as in
+    /// canary,web+batch [default: the Shoot's annotation, else all at once]
+    #[arg(long, value_name = "POOL,…")]
+    rollout_order: Option<String>,
+    /// How long each of those stages must stay healthy [default: the Shoot's annotation, else 1m]
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    rollout_soak: Option<Duration>,
     #[command(flatten)]
     nodes: NodeOptions,
     #[command(flatten)]
@@ -63,10 +71,13 @@ struct Connections {
     _sandbox: Option<Running>,
 }
 
-pub(crate) async fn run(args: Args) -> exit::Result {
+pub(crate) async fn run(mut args: Args) -> exit::Result {
     let mut options = args.nodes.resolve()?;
     (options.adopt, options.force) = (args.adopt, args.force);
     (options.bootstrap_token, options.node_timeout) = (args.bootstrap_token, args.node_timeout);
+    (options.rollout.order, options.rollout.soak) = (args.rollout_order, args.rollout_soak);
+    options.check().map_err(exit::Error::usage)?;
+    args.clusters.landscape.mode = options.mode;
     let input = args.files.load()?;
     let flow = botanist::reconcile_flow().map_err(exit::Error::failed)?;
     let signals = Signals::listen()?;

@@ -4,8 +4,9 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
-use botanist::{Diagnostics, Manifests, Mode};
+use botanist::{Diagnostics, Manifests};
 
+use super::input::ModeArg;
 use crate::exit;
 use crate::landscape::{self, Tenant};
 use crate::signals::Signals;
@@ -23,14 +24,15 @@ pub(crate) struct Args {
     /// repeatable
     #[arg(short = 'f', long = "filename", value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// The wire format whose CRDs to install: auto or downloader, which have the same
-    #[arg(long, default_value_t)]
-    mode: Mode,
+    /// The wire format whose CRDs to install; under auto, those of Gardener v1.85
+    #[arg(long, value_enum, default_value_t)]
+    mode: ModeArg,
     #[command(flatten)]
     landscape: landscape::Options,
 }
 
-pub(crate) async fn run(args: Args) -> exit::Result {
+pub(crate) async fn run(mut args: Args) -> exit::Result {
+    args.landscape.mode = args.mode.fixed();
     let tenants = tenants(&args.paths).map_err(exit::Error::usage)?;
     let folder = Folder::claim(&args.dir)
         .with_context(|| format!("--dir {}", args.dir.display()))

@@ -5,14 +5,18 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use gardener_api::Mode;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::ResourceExt;
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
 
-/// Ours, except where `folder` has one of the same name, and any others that it has.
-pub(super) fn load(folder: Option<&Path>) -> Result<Vec<CustomResourceDefinition>> {
-    let mut crds = gardener_api::crds::seed(gardener_api::Mode::Downloader);
+/// Ours for `mode`, except where `folder` has one of the same name, and any others that it has.
+pub(super) fn load(
+    mode: Option<Mode>,
+    folder: Option<&Path>,
+) -> Result<Vec<CustomResourceDefinition>> {
+    let mut crds = gardener_api::crds::seed(mode.unwrap_or(Mode::Downloader));
     crds.extend(gardener_api::crds::garden());
     if let Some(folder) = folder {
         crds.extend(read_folder(folder).with_context(|| format!("--crds {}", folder.display()))?);

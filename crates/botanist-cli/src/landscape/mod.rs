@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use gardener_api::Mode;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use sandbox::{Cluster, Sandbox};
 use tokio::task::JoinSet;
@@ -33,6 +34,9 @@ pub struct Options {
     /// How many nodes to simulate in each pool [default: the pool's minimum]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=5000))]
     pub nodes: Option<u16>,
+    /// The mode whose CRDs to install, if not those of Gardener v1.85.
+    #[arg(skip)]
+    pub mode: Option<Mode>,
     /// How often the resource manager repairs its objects, if not at its own default.
     #[arg(skip)]
     pub sync_period: Option<Duration>,
@@ -71,7 +75,7 @@ pub(crate) struct Running {
 
 /// Starts a landscape that is ready to reconcile `tenants`.
 pub(crate) async fn start(options: &Options, tenants: &[Tenant]) -> exit::Result<Running> {
-    let crds = crds::load(options.crds.as_deref()).map_err(exit::Error::usage)?;
+    let crds = crds::load(options.mode, options.crds.as_deref()).map_err(exit::Error::usage)?;
     let simulated = !options.without.contains(&Counterpart::Machines);
     let machines = if simulated { "; machines are simulated" } else { "" };
     exit::say(format_args!("starting a sandbox: a real etcd and two kube-apiservers{machines}"));
@@ -93,7 +97,12 @@ pub struct Landscape {
 impl Landscape {
     /// Starts the servers, with our CRDs or those in a folder.
     pub async fn start(crds: Option<&Path>) -> Result<Self> {
-        Self::with_crds(crds::load(crds)?).await
+        Self::with_crds(crds::load(None, crds)?).await
+    }
+
+    /// Starts the servers, with our CRDs for `mode`.
+    pub async fn start_in(mode: Mode) -> Result<Self> {
+        Self::with_crds(crds::load(Some(mode), None)?).await
     }
 
     async fn with_crds(crds: Vec<CustomResourceDefinition>) -> Result<Self> {

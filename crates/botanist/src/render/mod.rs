@@ -1,11 +1,18 @@
 //! The objects that a shoot should have. Everything here is a pure function of its arguments.
 
+mod agent_choice;
+#[cfg(test)]
+mod agent_tests;
 pub(crate) mod cluster;
 mod components;
 mod configs;
+pub(crate) mod delivery;
+mod dialect;
 pub(crate) mod executor;
+pub(crate) mod node_config;
 mod parts;
 mod preview;
+mod rbac;
 mod shell;
 mod size;
 #[cfg(test)]
@@ -15,21 +22,26 @@ pub(crate) mod worker;
 
 use std::collections::BTreeMap;
 
-use gardener_api::garden::{CloudProfile, Field, Kubelet, Manifest, Pool, Shoot};
-use gardener_api::{Version, labels, names};
+use gardener_api::garden::{CloudProfile, Field, Kubelet, Manifest, Pool, Quantity, Shoot};
+use gardener_api::{Mode, Version, labels};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 pub(crate) use self::configs::PoolConfigs;
+pub(crate) use self::dialect::{Dialect, Release};
 pub use self::preview::{Preview, preview};
-use crate::images::Query;
-use crate::{ApiServerUrl, Diagnostics, ImageVector, Input, Options};
+pub(crate) use self::rbac::Rights;
+use crate::images::{self, Query};
+use crate::{ApiServerUrl, Diagnostics, ImageReference, ImageVector, Input, Options};
 
 /// An admitted shoot, and all else that its nodes' configuration follows from.
 pub(crate) struct Blueprint {
+    pub(crate) mode: Mode,
     pub(crate) shoot: Manifest<Shoot>,
     pub(crate) profile: Manifest<CloudProfile>,
     pub(crate) seed_namespace: String,
-    pub(crate) images: ImageVector,
+    images: ImageVector,
+    /// The image of Espalier's agent, if nodes are to run that.
+    own_agent: Option<ImageReference>,
     pub(crate) surroundings: Surroundings,
 }
 
@@ -71,13 +83,16 @@ impl Blueprint {
         input: &Input,
         admitted: Manifest<Shoot>,
         options: &Options,
+        mode: Mode,
         surroundings: Surroundings,
     ) -> Self {
         Self {
+            mode,
             shoot: admitted,
             profile: input.profile.clone(),
             seed_namespace: input.seed_namespace().to_owned(),
-            images: options.images.clone(),
+            images: options.images.over(Dialect::of(mode).images),
+            own_agent: options.node_agent_image.clone(),
             surroundings,
         }
     }
@@ -90,7 +105,7 @@ impl Blueprint {
         let (mut all, mut errors) = (Vec::new(), Vec::new());
         for (index, pool) in self.pools().enumerate() {
             let fits = |configs: PoolConfigs| {
-                size::check_config(&pool.spec.name, &configs.reconcile).map(|()| configs)
+                size::check_config(pool, &configs.reconcile).map(|()| configs)
             };
             match pool.configs().and_then(fits) {
                 Ok(configs) => all.push(configs),
@@ -100,6 +115,10 @@ impl Blueprint {
         Diagnostics::check(errors).map(|()| all)
     }
 
+    pub(crate) fn dialect(&self) -> &'static Dialect {
+        Dialect::of(self.mode)
+    }
+
     pub(crate) fn pools(&self) -> impl Iterator<Item = PoolView<'_>> {
         self.shoot.pools().iter().map(|spec| PoolView { blueprint: self, spec })
     }
@@ -107,8 +126,24 @@ impl Blueprint {
 
 impl<'a> PoolView<'a> {
     pub(crate) fn key(&self) -> String {
-        let cri = Some(self.spec.cri.name.as_str());
-        names::pool_key(names::DOWNLOADER_KEY_PREFIX, &self.spec.name, self.version(), cri)
+        self.blueprint.mode.pool_key(&self.blueprint.shoot, self.spec)
+    }
+
+    fn dialect(&self) -> &'static Dialect {
+        self.blueprint.dialect()
+    }
+
+    fn node_labels(&self) -> BTreeMap<String, String> {
+        let mut all = self.blueprint.shoot.node_labels(self.spec);
+        if self.dialect().release == Release::V1_149 {
+            all.insert(labels::NODE_AGENT_SECRET.to_owned(), self.key());
+        }
+        all
+    }
+
+    fn kubelet_volume_bytes(&self) -> Result<Option<u64>> {
+        let size = self.spec.kubelet_volume().map(|volume| Quantity::from(&*volume.size).value());
+        Ok(size.transpose()?)
     }
 
     fn version_text(&self) -> &'a str {
@@ -130,6 +165,11 @@ impl<'a> PoolView<'a> {
     /// The image `name`, for the shoot's Kubernetes version.
     fn image(&self, name: &str) -> Result<String> {
         self.image_for(name, &self.blueprint.shoot.spec.kubernetes.version)
+    }
+
+    /// The image with the kubelet of the pool's own version.
+    fn hyperkube(&self) -> Result<String> {
+        self.image_for(images::HYPERKUBE, self.version_text())
     }
 
     fn image_for(&self, name: &str, target: &str) -> Result<String> {

@@ -1,6 +1,6 @@
 //! Short ways to write the units and files of an OperatingSystemConfig.
 
-use gardener_api::extensions::{File, FileContent, Unit, UnitCommand};
+use gardener_api::extensions::{File, FileContent, ImageContent, Unit, UnitCommand};
 
 /// The text of a file in this crate's `node` folder.
 macro_rules! node_file {
@@ -71,4 +71,15 @@ pub(super) fn encoded(path: &str, mode: i32, text: impl AsRef<[u8]>) -> File {
 
 pub(super) fn plain(path: &str, text: impl Into<String>) -> File {
     file(path, 0o644, FileContent::plain(text))
+}
+
+/// A file whose text the machine controller replaces in the user data, for each machine.
+pub(super) fn placeholder(path: &str, mode: i32, text: &str) -> File {
+    file(path, mode, FileContent { transmit_unencoded: Some(true), ..FileContent::plain(text) })
+}
+
+/// A program that the node agent copies out of an image.
+pub(super) fn from_image(path: &str, image: &str, path_in_image: &str) -> File {
+    let source = ImageContent { image: image.into(), file_path_in_image: path_in_image.into() };
+    file(path, 0o755, FileContent { image_ref: Some(source), ..FileContent::default() })
 }

@@ -1,5 +1,6 @@
 //! Renders a shoot's configs without a cluster.
 
+use gardener_api::Mode;
 use gardener_api::garden::Field;
 use gardener_api::names::secrets;
 
@@ -19,8 +20,12 @@ pub struct Preview {
 }
 
 /// Renders the OperatingSystemConfigs that a reconcile would write for a new shoot.
+///
+/// Unless the options name a mode, they are those of mode `downloader`.
 pub fn preview(input: &Input, options: &Options) -> Result<Preview, Diagnostics> {
-    let admitted = input.admit_offline()?;
+    let mode = options.mode.unwrap_or(Mode::Downloader);
+    options.check_for(mode).map_err(|conflict| Diagnostic::about("", conflict))?;
+    let mut admitted = input.admit_offline()?;
     let mut stand_ins = Vec::new();
     if input.is_workerless() {
         return Ok(Preview { yaml: String::new(), warnings: admitted.warnings, stand_ins });
@@ -32,7 +37,8 @@ pub fn preview(input: &Input, options: &Options) -> Result<Preview, Diagnostics>
     if input.shoot.spec.networking.services.is_empty() && seed_default != Some(services) {
         stand_ins.push("the service network");
     }
-    let blueprint = Blueprint::new(input, admitted.shoot, options, surroundings);
+    let blueprint = Blueprint::new(input, admitted.shoot, options, mode, surroundings);
+    admitted.warnings.extend(blueprint.check_agents(input, false)?);
     let mut stream = String::new();
     for configs in blueprint.checked_configs(input)? {
         for config in configs.both() {

@@ -3,7 +3,7 @@
 use gardener_api::extensions::OperatingSystemConfig;
 use serde::Serialize;
 
-use super::Result;
+use super::{PoolView, Result};
 
 /// Kubernetes' limit on the data of a secret.
 const SECRET_BYTES: usize = 1 << 20;
@@ -23,11 +23,12 @@ pub(super) fn check_pool_secret(pool: &str, bytes: usize) -> Result<()> {
     check(&what, bytes, SECRET_BYTES, "shorten the pool's CA bundle or its other settings")
 }
 
-/// Foresees a pool whose secret cannot fit. On their way into it, the files are encoded once for
-/// the executor script and once for its manifest.
-pub(super) fn check_config(pool: &str, config: &OperatingSystemConfig) -> Result<()> {
+/// Foresees a pool whose secret cannot fit.
+pub(super) fn check_config(pool: PoolView<'_>, config: &OperatingSystemConfig) -> Result<()> {
     let inline = config.spec.files.iter().filter_map(|file| file.content.inline.as_ref());
-    check_pool_secret(pool, inline.map(|content| content.data.len()).sum::<usize>() * 16 / 9)
+    let bytes: usize = inline.map(|content| content.data.len()).sum();
+    let (grown, original) = pool.dialect().growth;
+    check_pool_secret(&pool.spec.name, bytes * grown / original)
 }
 
 fn check(what: &str, bytes: usize, limit: usize, remedy: &str) -> Result<()> {

@@ -1,8 +1,9 @@
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 
 use gardener_api::checksum::sha256;
-use gardener_api::extensions::OperatingSystemConfig;
+use gardener_api::extensions::{OperatingSystemConfig, Worker};
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 
@@ -11,7 +12,7 @@ use super::*;
 use crate::Manifests;
 
 /// The example shoot, after `edit` has changed its spec.
-fn example_with(options: &Options, edit: impl FnOnce(&mut Value)) -> (Input, Blueprint) {
+pub(super) fn example_with(options: &Options, edit: impl FnOnce(&mut Value)) -> (Input, Blueprint) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../flows/shoot");
     let input = Manifests::load(&[folder]).unwrap().into_shoot().unwrap();
     let mut shoot = input.shoot.to_json();
@@ -24,7 +25,13 @@ fn example_with(options: &Options, edit: impl FnOnce(&mut Value)) -> (Input, Blu
     let input = Manifests::from_objects(objects).unwrap().into_shoot().unwrap();
     let surroundings = preview::made_up_surroundings(&input, options, &mut Vec::new()).unwrap();
     let admitted = input.admit_offline().unwrap().shoot;
-    let blueprint = Blueprint::new(&input, admitted, options, surroundings);
+    let blueprint = Blueprint::new(
+        &input,
+        admitted,
+        options,
+        options.mode.unwrap_or(Mode::Downloader),
+        surroundings,
+    );
     (input, blueprint)
 }
 
@@ -32,27 +39,37 @@ fn example(edit: impl FnOnce(&mut Value)) -> Blueprint {
     example_with(&Options::default(), edit).1
 }
 
-fn original(blueprint: &Blueprint, pool: usize) -> OperatingSystemConfig {
+pub(super) fn original(blueprint: &Blueprint, pool: usize) -> OperatingSystemConfig {
     blueprint.pools().nth(pool).unwrap().configs().unwrap().reconcile
 }
 
-fn file(config: &OperatingSystemConfig, path: &str) -> Option<String> {
+pub(super) fn file(config: &OperatingSystemConfig, path: &str) -> Option<String> {
     let file = config.spec.files.iter().find(|file| file.path.ends_with(path))?;
     String::from_utf8(file.content.inline.as_ref()?.decode().unwrap()).ok()
 }
 
-fn unit(config: &OperatingSystemConfig, name: &str) -> Option<String> {
+pub(super) fn unit(config: &OperatingSystemConfig, name: &str) -> Option<String> {
     config.spec.units.iter().find(|unit| unit.name == name)?.content.clone()
 }
 
-fn kubelet(blueprint: &Blueprint, pool: usize) -> Value {
+pub(super) fn kubelet(blueprint: &Blueprint, pool: usize) -> Value {
     serde_saphyr::from_str(&file(&original(blueprint, pool), "/config/kubelet").unwrap()).unwrap()
 }
 
-#[test]
-fn both_configs_have_their_units_and_files_in_order() {
+/// The Worker, with the same user data for each pool.
+pub(super) fn worker_with(
+    blueprint: &Blueprint,
+    content: &str,
+    infrastructure: Option<Value>,
+) -> Worker {
+    let user_data = worker::UserData { secret_name: "result".into(), content: content.into() };
+    let by_pool = blueprint.shoot.pools().iter().map(|pool| (&*pool.name, &user_data));
+    blueprint.worker(&by_pool.collect(), infrastructure)
+}
+
+pub(super) fn outline(blueprint: &Blueprint) -> String {
     let mut outline = String::new();
-    for config in example(|_| {}).pools().nth(1).unwrap().configs().unwrap().both() {
+    for config in blueprint.pools().nth(1).unwrap().configs().unwrap().both() {
         outline += &format!("{}\n", config.metadata.name.as_ref().unwrap());
         for unit in &config.spec.units {
             let (name, files) = (&unit.name, unit.file_paths.len());
@@ -62,7 +79,12 @@ fn both_configs_have_their_units_and_files_in_order() {
             outline += &format!("  {:o} {}\n", file.permissions.unwrap(), file.path);
         }
     }
-    insta::assert_snapshot!(outline);
+    outline
+}
+
+#[test]
+fn both_configs_have_their_units_and_files_in_order() {
+    insta::assert_snapshot!(outline(&example(|_| {})));
 }
 
 #[test]
@@ -120,7 +142,7 @@ fn without_ssh_access_there_is_no_user_and_no_key() {
     let config = original(&blueprint, 0);
     assert_eq!(unit(&config, "gardener-user.service"), None);
     assert!(file(&config, "sshd-ensurer/run.sh").unwrap().contains("SSH_ACCESS='false'"));
-    assert_eq!(blueprint.worker([&b"x"[..]; 3], None).spec.ssh_public_key, None);
+    assert_eq!(worker_with(&blueprint, "x", None).spec.ssh_public_key, None);
 }
 
 #[test]
@@ -134,10 +156,10 @@ fn node_logging_ships_to_the_seeds_ingress() {
 #[test]
 fn the_worker_keeps_what_others_know_while_the_machine_type_stays() {
     let blueprint = example(|_| {});
-    let mut live = blueprint.worker([&b"old"[..]; 3], Some(json!({"vpc": "v-1"})));
+    let mut live = worker_with(&blueprint, "old", Some(json!({"vpc": "v-1"})));
     live.spec.pools[1].machine_type = "other".into();
     live.spec.pools.iter_mut().for_each(|pool| pool.node_template = Some(Default::default()));
-    let mut worker = blueprint.worker([&b"new"[..]; 3], None);
+    let mut worker = worker_with(&blueprint, "new", None);
     worker::keep_from_live(&mut worker, &live);
     assert_eq!(worker.spec.pools[0].node_template, live.spec.pools[0].node_template);
     insta::assert_snapshot!(
@@ -155,19 +177,24 @@ fn a_pools_secret_carries_its_script_and_checksum_and_the_role_names_it() {
         units: vec![],
         files: vec![],
     };
-    let script = pool.script(&config, None).unwrap();
+    let script = pool.pack(Mode::Downloader, &pool.script(&config, None).unwrap()).unwrap();
     let manifests = |secret: Secret| -> Vec<Value> {
         let values = secret.data.unwrap().into_values();
         values.map(|text| serde_saphyr::from_slice(&text.0).unwrap()).collect()
     };
-    let reference = executor::ScriptRef::of(&script.secret).unwrap();
+    let reference = delivery::Entry::of(&script.secret).unwrap();
     let in_shoot: Secret = serde_json::from_value(manifests(script.secret).remove(0)).unwrap();
     let checksum = sha256(sha256(&in_shoot.data.unwrap()["script"].0));
     assert_eq!(in_shoot.metadata.annotations.unwrap()[labels::SCRIPT_CHECKSUM], checksum);
     assert_eq!((reference.pool(), script.checksum), ("general", checksum));
 
-    let rbac = executor::rbac_secret("seed", &[reference]).unwrap();
-    let resource = executor::managed_resource("seed", vec![rbac.metadata.name.clone().unwrap()]);
+    let rbac =
+        delivery::rbac_secret(Mode::Downloader, "seed", Rights::Downloader, &[reference]).unwrap();
+    let resource = delivery::managed_resource(
+        Mode::Downloader,
+        "seed",
+        vec![rbac.metadata.name.clone().unwrap()],
+    );
     insta::assert_snapshot!(yaml(&json!([resource, rbac.metadata, manifests(rbac)])).unwrap());
 }
 
@@ -182,23 +209,33 @@ fn the_cluster_ignores_what_changes_with_every_run() {
     assert_eq!(render(&later), render(&blueprint.shoot));
 }
 
+/// The example in every mode, without node logging and with it.
+fn variants() -> impl Iterator<Item = Blueprint> {
+    let choices = Mode::ALL.into_iter().flat_map(|mode| [(mode, false), (mode, true)]);
+    choices.map(|(mode, node_logging)| {
+        example_with(&Options { mode: Some(mode), node_logging, ..Options::default() }, |_| {}).1
+    })
+}
+
 #[test]
 #[ignore = "needs shellcheck"]
 fn every_script_passes_shellcheck() {
-    let (_, blueprint) =
-        example_with(&Options { node_logging: true, ..Options::default() }, |_| {});
-    let config = original(&blueprint, 1);
     let cloud_config = CloudConfig {
         content: b"true".to_vec(),
         command: "bash 'a file'".into(),
         units: vec!["a.service".into()],
         files: vec!["/it's here".into()],
     };
-    let executor = blueprint.pools().nth(1).unwrap().script_text(&cloud_config, None).unwrap();
-    let files = config.spec.files.iter().filter_map(|found| file(&config, &found.path));
-    let others = [executor, parts::node_file!("copy-kubernetes-binary.sh").to_owned()];
-    let scripts: Vec<_> = files.filter(|text| text.starts_with("#!")).chain(others).collect();
-    assert_eq!(scripts.len(), 10);
+    let mut scripts = BTreeSet::from([parts::node_file!("copy-kubernetes-binary.sh").to_owned()]);
+    for blueprint in variants() {
+        let pool = blueprint.pools().nth(1).unwrap();
+        scripts.insert(pool.script(&cloud_config, None).unwrap());
+        for config in pool.configs().unwrap().both() {
+            let files = config.spec.files.iter().filter_map(|found| file(config, &found.path));
+            scripts.extend(files.filter(|text| text.starts_with("#!")));
+        }
+    }
+    assert_eq!(scripts.len(), 14);
     let file = tempfile::NamedTempFile::new().unwrap();
     for script in scripts {
         std::fs::write(&file, script).unwrap();
@@ -210,8 +247,7 @@ fn every_script_passes_shellcheck() {
 #[test]
 #[ignore = "needs systemd-analyze"]
 fn systemd_accepts_every_unit() {
-    for node_logging in [false, true] {
-        let (_, blueprint) = example_with(&Options { node_logging, ..Options::default() }, |_| {});
+    for blueprint in variants() {
         let configs = blueprint.pools().nth(1).unwrap().configs().unwrap();
         let folder = tempfile::tempdir().unwrap();
         let mut verify = Command::new("systemd-analyze");

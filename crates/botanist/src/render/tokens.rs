@@ -12,16 +12,15 @@ pub(crate) const BOOTSTRAP_TOKEN_TYPE: &str = "bootstrap.kubernetes.io/token";
 const VALIDITY: SignedDuration = SignedDuration::from_hours(48);
 const SECRET_LENGTH: usize = 16;
 
-/// Asks the resource manager to keep a token for the downloader in the shoot.
-pub(crate) fn access_secret(seed_namespace: &str) -> Secret {
+/// Asks the resource manager to keep a token of the ServiceAccount `account` in the shoot.
+pub(crate) fn access_secret(seed_namespace: &str, account: &str) -> Secret {
     let labels = [(token::PURPOSE_LABEL, token::PURPOSE), (token::CLASS_LABEL, token::CLASS_SHOOT)];
-    let mut metadata =
-        owned(Some(seed_namespace), &names::access_secret(names::DOWNLOADER), &labels);
+    let mut metadata = owned(Some(seed_namespace), &names::access_secret(account), &labels);
     metadata.annotations = Some(text_map(&[
-        (token::NAME_ANNOTATION, names::DOWNLOADER),
+        (token::NAME_ANNOTATION, account),
         (token::NAMESPACE_ANNOTATION, KUBE_SYSTEM),
         (token::EXPIRATION_ANNOTATION, "720h"),
-        (token::TARGET_NAME_ANNOTATION, names::DOWNLOADER),
+        (token::TARGET_NAME_ANNOTATION, account),
         (token::TARGET_NAMESPACE_ANNOTATION, KUBE_SYSTEM),
     ]));
     Secret { metadata, type_: Some("Opaque".to_owned()), ..Secret::default() }

@@ -5,75 +5,106 @@ use std::sync::Arc;
 use flow::Cx;
 use flow_kube::Classify;
 use gardener_api::extensions::OperatingSystemConfig;
-use gardener_api::labels;
-use gardener_api::names::EXECUTOR_MANAGED_RESOURCE;
+use gardener_api::names::NODE_AGENT;
+use gardener_api::{Mode, labels};
 use k8s_openapi::api::core::v1::{Node, Secret};
-use kube::api::ListParams;
+use kube::api::{ListParams, PartialObjectMeta};
 use kube::{Api, Client, ResourceExt};
 
-use super::executor::{self, Executor};
-use super::inspect::Desired;
-use super::{Result, extension, in_parallel, nodes, objects};
+use super::delivery::{self, Delivery};
+use super::inspect::{Desired, mode_of_config};
+use super::{Result, extension, in_parallel, nodes, objects, tokens};
 use crate::Operation;
 use crate::render::PoolConfigs;
-use crate::render::executor::{MANAGED_RESOURCE_LABEL, ScriptRef};
+use crate::render::delivery::{Entry, MANAGED_RESOURCE_LABEL};
 
-/// Takes out of the shoot the retired scripts that no node follows any more.
+/// Takes out of the shoot the pools' secrets that no node follows any more, and then the rights
+/// that only an earlier agent needed.
 ///
 /// This runs once the Worker is ready, so no further machine will be made for them either.
-pub(crate) async fn release_scripts(
+pub(crate) async fn release(
     op: Cx<Operation>,
+    desired: Arc<Desired>,
     shoot: Arc<Client>,
-    deployed: Arc<Executor>,
-) -> Result<Executor> {
-    let mut kept = Vec::new();
-    for script in &deployed.retired {
-        let users = users_of(script, &shoot).await?;
+    agent: Option<Arc<Delivery>>,
+    executor: Option<Arc<Delivery>>,
+) -> Result<Delivery> {
+    let deployed = delivery::followed(agent, executor)?;
+    let mut remaining = Delivery::clone(&deployed);
+    remaining.carried.clear();
+    for entry in &deployed.carried {
+        let users = users_of(entry, &shoot).await?;
         if !users.is_empty() {
-            op.notes.add(format!("{} stays for {}", script.key, nodes::listed(users, ", ")));
-            kept.push(script.clone());
+            op.notes.add(format!("{} stays for {}", entry.key, nodes::listed(users, ", ")));
+            remaining.carried.push(entry.clone());
         }
     }
-    if kept == deployed.retired {
-        return Ok(Executor::clone(&deployed));
+    if remaining.carried.is_empty() {
+        remaining.rights = desired.nodes()?.blueprint.rights();
     }
-    let executor = executor::publish(&op, deployed.current.clone(), kept, false).await?;
-    executor.healthy(&op).await?;
-    Ok(executor)
+    if (&remaining.carried, remaining.rights) == (&deployed.carried, deployed.rights) {
+        return Ok(remaining);
+    }
+    // Before the ManagedResource forgets that there was a token.
+    if remaining.rights.account().is_none() && deployed.rights.account().is_some() {
+        tokens::revoke(&op, &shoot, NODE_AGENT).await?;
+    }
+    let remaining = remaining.publish(&op, false).await?;
+    remaining.healthy(&op).await?;
+    Ok(remaining)
 }
 
-async fn users_of(script: &ScriptRef, shoot: &Client) -> Result<Vec<String>> {
-    let of_pool = ListParams::default().labels(&format!("{}={}", labels::POOL, script.pool()));
+async fn users_of(entry: &Entry, shoot: &Client) -> Result<Vec<String>> {
+    let of_pool = ListParams::default().labels(&format!("{}={}", labels::POOL, entry.pool()));
     let all = Api::<Node>::all(shoot.clone()).list_metadata(&of_pool).await.classify()?;
-    let users =
-        all.iter().filter(|node| nodes::key_of(*node).ok().is_none_or(|key| key == script.key));
-    Ok(users.map(ResourceExt::name_any).collect())
+    let follows = |node: &&PartialObjectMeta<Node>| {
+        // Only in mode agent does a node say which key it follows.
+        let stated = node.labels().contains_key(labels::NODE_AGENT_SECRET).then_some(Mode::Agent);
+        let key = stated
+            .or(Mode::of_key(&entry.key))
+            .and_then(|mode| mode.key_of_node(node.labels()).ok()?);
+        key.is_none_or(|key| key == entry.key)
+    };
+    Ok(all.iter().filter(follows).map(ResourceExt::name_any).collect())
 }
 
+/// A hibernated shoot has no machines, and nothing `remaining`.
 pub(crate) async fn delete_configs(
     op: Cx<Operation>,
     desired: Arc<Desired>,
-    executor: Arc<Executor>,
+    remaining: Option<Arc<Delivery>>,
+    downloader_retired: Option<Arc<()>>,
 ) -> Result {
-    let wanted = desired.nodes()?.configs.iter().flat_map(PoolConfigs::both);
-    let wanted: Vec<_> = wanted.map(ResourceExt::name_any).collect();
+    let nodes = desired.nodes()?;
+    let keeps_downloader = nodes.course.leaves_downloader && downloader_retired.is_none();
+    let wanted: Vec<_> =
+        nodes.configs.iter().flat_map(PoolConfigs::both).map(ResourceExt::name_any).collect();
+    let carried = remaining.as_ref().map(|it| it.carried.as_slice()).unwrap_or_default();
     let api = op.api::<OperatingSystemConfig>();
     let mut stale = api.list_metadata(&objects::ours("")).await.classify()?.items;
     stale.retain(|config| {
         let (name, pool) = (config.name_any(), config.labels().get(labels::POOL));
         let serves =
-            |old: &ScriptRef| pool.is_some_and(|p| p == old.pool()) && name.starts_with(&old.key);
-        !wanted.contains(&name) && !executor.retired.iter().any(serves)
+            |old: &Entry| pool.is_some_and(|p| p == old.pool()) && name.starts_with(&old.key);
+        let is_needed = wanted.contains(&name)
+            || carried.iter().any(serves)
+            || (keeps_downloader && mode_of_config(&name) == Some(Mode::Downloader));
+        !is_needed
     });
     in_parallel(stale.iter().map(|config| extension::destroy(&api, &op.watches, config)).collect())
         .await
         .map(drop)
 }
 
-pub(crate) async fn delete_secrets(op: Cx<Operation>, executor: Arc<Executor>) -> Result {
+pub(crate) async fn delete_secrets(op: Cx<Operation>, remaining: Arc<Delivery>) -> Result {
+    delete_secrets_of(&op, remaining.mode, &remaining.secrets).await
+}
+
+/// Deletes the secrets that were made for the ManagedResource of `mode`, but for those `in_use`.
+pub(super) async fn delete_secrets_of(op: &Operation, mode: Mode, in_use: &[String]) -> Result {
     let api = op.api::<Secret>();
-    let ours = objects::ours(&format!("{MANAGED_RESOURCE_LABEL}={EXECUTOR_MANAGED_RESOURCE}"));
+    let ours = objects::ours(&format!("{MANAGED_RESOURCE_LABEL}={}", mode.managed_resource()));
     let mut stale = api.list_metadata(&ours).await.classify()?.items;
-    stale.retain(|secret| !executor.secrets.contains(&secret.name_any()));
+    stale.retain(|secret| !in_use.contains(&secret.name_any()));
     in_parallel(stale.iter().map(|secret| objects::delete(&api, secret)).collect()).await.map(drop)
 }

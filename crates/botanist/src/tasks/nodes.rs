@@ -1,43 +1,53 @@
-//! Waits until a pool's nodes report the checksum of the script that we deployed.
+//! Waits until a pool's nodes report the checksum of the configuration that we deployed.
 
 use flow::TaskError;
 use flow_kube::Classify;
 use flow_kube::wait::{self, Check};
+use gardener_api::Mode;
 use gardener_api::labels::{self, NODE_CHECKSUM, SCRIPT_CHECKSUM};
-use gardener_api::names::{self, KUBE_SYSTEM};
-use k8s_openapi::api::core::v1::{Node, Secret};
+use gardener_api::names::KUBE_SYSTEM;
+use k8s_openapi::api::core::v1::{Node, NodeCondition, Secret};
 use kube::api::{ListParams, PartialObjectMeta};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 use tokio::time::timeout;
 
 use super::Result;
-use super::executor::PoolScript;
+use super::delivery::PoolEntry;
 use crate::Operation;
 
-enum Standing {
+pub(crate) enum Standing {
     Current,
     /// It will never get this configuration, and need not.
     BeingReplaced,
     Behind(String),
 }
 
-pub(crate) async fn wait_for_pool(op: &Operation, shoot: &Client, pool: &PoolScript) -> Result {
-    let limit = op.node_timeout();
-    let (key, wanted) = (&pool.script.key, &pool.checksum);
-    let arrival = timeout(op.rollout_timeout(), script_arrives(shoot, pool)).await;
+pub(crate) async fn wait_for_pool(
+    op: &Operation,
+    shoot: &Client,
+    mode: Mode,
+    pool: &PoolEntry,
+) -> Result {
+    let limit = op.node_timeout(mode);
+    let (key, wanted) = (&pool.entry.key, &pool.checksum);
+    let arrival = timeout(op.rollout_timeout(mode), secret_arrives(shoot, pool)).await;
     arrival.map_err(|_| {
         TaskError::severe(format!("the shoot has no secret {key} with checksum {wanted}"))
     })??;
 
     let (nodes, selector) =
-        (Api::all(shoot.clone()), format!("{}={}", labels::POOL, pool.script.pool()));
-    let check = |node: &Node| match standing(node, pool) {
+        (Api::all(shoot.clone()), format!("{}={}", labels::POOL, pool.entry.pool()));
+    let standing = |node: &Node| match mode == Mode::Agent && is_preserved(node) {
+        true => Standing::BeingReplaced,
+        false => standing(node, mode, key, wanted),
+    };
+    let check = |node: &Node| match standing(node) {
         Standing::Behind(reason) => Check::Waiting(reason),
         Standing::Current | Standing::BeingReplaced => Check::ready(),
     };
     let in_time = timeout(limit, wait::each(&nodes, &selector, check)).await.ok().transpose()?;
     let all = nodes.list(&ListParams::default().labels(&selector)).await.classify()?;
-    let survey = Survey::of(&all.items, pool);
+    let survey = Survey::of(&all.items, standing);
     if in_time.is_none() && !survey.behind.is_empty() {
         return Err(TaskError::severe(format!(
             "timed out after {limit:?}: {}",
@@ -49,7 +59,7 @@ pub(crate) async fn wait_for_pool(op: &Operation, shoot: &Client, pool: &PoolScr
 }
 
 /// A healthy ManagedResource does not prove this: it may be ignored, or go to another cluster.
-async fn script_arrives(shoot: &Client, pool: &PoolScript) -> Result {
+async fn secret_arrives(shoot: &Client, pool: &PoolEntry) -> Result {
     let secrets = Api::<PartialObjectMeta<Secret>>::namespaced(shoot.clone(), KUBE_SYSTEM);
     let check = |secret: &PartialObjectMeta<Secret>| match secret.annotations().get(SCRIPT_CHECKSUM)
         == Some(&pool.checksum)
@@ -57,30 +67,50 @@ async fn script_arrives(shoot: &Client, pool: &PoolScript) -> Result {
         true => Check::ready(),
         false => Check::waiting(format!("its checksum is not yet {}", pool.checksum)),
     };
-    wait::until(&secrets, &pool.script.key, check).await
+    wait::until(&secrets, &pool.entry.key, check).await
 }
 
-/// The key of the configuration that a node follows, by its labels.
-pub(super) fn key_of(node: &impl Resource) -> Result<String, String> {
-    let label = |key| node.labels().get(key).map(String::as_str);
-    let version = label(labels::KUBERNETES_VERSION).and_then(|version| version.parse().ok());
-    let version =
-        version.ok_or(format!("its label {} holds no version", labels::KUBERNETES_VERSION))?;
-    let pool = label(labels::POOL).unwrap_or_default();
-    Ok(names::pool_key(names::DOWNLOADER_KEY_PREFIX, pool, version, label(labels::CRI_NAME)))
+pub(super) fn condition<'a>(node: &'a Node, type_: &str) -> Option<&'a NodeCondition> {
+    node.status.as_ref()?.conditions.as_ref()?.iter().find(|found| found.type_ == type_)
 }
 
-fn standing(node: &Node, pool: &PoolScript) -> Standing {
+/// Whether the node has failed, and is kept for someone to look at.
+pub(super) fn is_preserved(node: &Node) -> bool {
+    let is = |type_| condition(node, type_).is_some_and(|found| found.status == "True");
+    is("Preserved") && !is("Ready")
+}
+
+/// What a node's conditions say is wrong with it.
+pub(super) fn unhealthy(node: &Node) -> Option<String> {
+    let Some(ready) = condition(node, "Ready") else {
+        return Some("it has no condition Ready".to_owned());
+    };
+    let troubles = ["DiskPressure", "MemoryPressure", "NetworkUnavailable", "PIDPressure"];
+    let mut troubles = troubles.into_iter().filter_map(|type_| condition(node, type_));
+    let wrong = match ready.status.as_str() {
+        "True" => troubles.find(|found| found.status != "False")?,
+        _ => ready,
+    };
+    let details = [&wrong.reason, &wrong.message].into_iter().flatten();
+    let details: String = details.map(|text| format!(": {text}")).collect();
+    // A node writes its conditions itself.
+    Some(format!("{} is {}{details}", wrong.type_, wrong.status).escape_debug().take(300).collect())
+}
+
+/// Whether the machine controller is about to replace the node.
+pub(super) fn is_leaving(node: &Node) -> bool {
     let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-    if taints
-        .any(|taint| taint.key == labels::REPLACEMENT_TAINT && taint.effect == "PreferNoSchedule")
-    {
+    taints.any(|taint| taint.key == labels::REPLACEMENT_TAINT && taint.effect == "PreferNoSchedule")
+}
+
+/// Where a node stands towards its pool's secret `key`, whose checksum is `wanted`.
+pub(crate) fn standing(node: &Node, mode: Mode, key: &str, wanted: &str) -> Standing {
+    if is_leaving(node) {
         return Standing::BeingReplaced;
     }
-    let wanted = &pool.checksum;
-    match (key_of(node), node.annotations().get(NODE_CHECKSUM)) {
+    match (mode.key_of_node(node.labels()), node.annotations().get(NODE_CHECKSUM)) {
         (Err(reason), _) => Standing::Behind(reason),
-        (Ok(key), _) if key != pool.script.key => Standing::BeingReplaced,
+        (Ok(Some(followed)), _) if followed != key => Standing::BeingReplaced,
         (_, None) => {
             Standing::Behind(format!("checksum not reported yet (current: none, wanted: {wanted})"))
         }
@@ -101,10 +131,10 @@ struct Survey {
 }
 
 impl Survey {
-    fn of(nodes: &[Node], pool: &PoolScript) -> Self {
+    fn of(nodes: &[Node], standing: impl Fn(&Node) -> Standing) -> Self {
         let mut survey = Self::default();
         for node in nodes {
-            match standing(node, pool) {
+            match standing(node) {
                 Standing::Current => survey.current += 1,
                 Standing::BeingReplaced => survey.being_replaced.push(node.name_any()),
                 Standing::Behind(why) => survey.behind.push(format!("{}: {why}", node.name_any())),
@@ -113,8 +143,8 @@ impl Survey {
         survey
     }
 
-    fn summary(self, pool: &PoolScript) -> String {
-        let (name, current) = (pool.script.pool(), self.current);
+    fn summary(self, pool: &PoolEntry) -> String {
+        let (name, current) = (pool.entry.pool(), self.current);
         let noun = if current == 1 { "node" } else { "nodes" };
         let mut line = format!("pool {name}: {current} {noun} on checksum {:.12}", pool.checksum);
         if !self.being_replaced.is_empty() {

@@ -2,22 +2,46 @@
 
 use std::sync::Arc;
 
-use flow::Cx;
+use flow::{Cx, TaskError};
 use flow_kube::Classify;
-use gardener_api::names::KUBE_SYSTEM;
+use gardener_api::names::{self, KUBE_SYSTEM};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
+use kube::api::DeleteParams;
 use kube::{Api, Client};
 
-use super::inspect::reading;
+use super::inspect::{Desired, reading};
 use super::{Result, objects};
 use crate::Operation;
 use crate::operation::refuse;
 use crate::render::tokens::{self, BOOTSTRAP_TOKEN_TYPE, BootstrapToken};
 
-pub(crate) async fn deploy_access_secret(op: Cx<Operation>) -> Result {
-    let secret = tokens::access_secret(op.input.seed_namespace());
-    objects::ensure(&op.api(), secret, op.options.adopt).await
+pub(crate) async fn deploy_access_secrets(op: Cx<Operation>, desired: Arc<Desired>) -> Result {
+    let accounts: Vec<_> = desired.nodes()?.course.accounts().collect();
+    if accounts.is_empty() {
+        return Err(TaskError::skip("Gardener's agent gets a client certificate instead"));
+    }
+    for account in accounts {
+        let secret = tokens::access_secret(op.input.seed_namespace(), account);
+        objects::ensure(&op.api(), secret, op.options.adopt).await?;
+    }
+    Ok(())
+}
+
+/// Withdraws our request for a token, and deletes what the resource manager has made of it.
+/// Deleting the ServiceAccount is what makes the copies on nodes' disks worthless.
+pub(super) async fn revoke(op: &Operation, shoot: &Client, account: &str) -> Result {
+    let requests = op.api::<Secret>();
+    match requests.get_opt(&names::access_secret(account)).await.classify()? {
+        Some(foreign) if !objects::is_ours(&foreign) => return Ok(()),
+        Some(request) => objects::delete(&requests, &request).await?,
+        None => {}
+    }
+    let at_once = DeleteParams::default();
+    let secrets = Api::<Secret>::namespaced(shoot.clone(), KUBE_SYSTEM);
+    secrets.delete_opt(account, &at_once).await.classify()?;
+    let accounts = Api::<ServiceAccount>::namespaced(shoot.clone(), KUBE_SYSTEM);
+    accounts.delete_opt(account, &at_once).await.classify().map(drop)
 }
 
 /// Refuses the run if it would have to write over someone else's bootstrap token.

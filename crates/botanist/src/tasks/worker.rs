@@ -18,10 +18,13 @@ pub(crate) async fn deploy(
     results: Arc<Items<PoolResults>>,
 ) -> Result<Request> {
     let (api, nodes) = (op.api(), desired.nodes()?);
-    let user_data = results.values().map(|pool| pool.user_data.as_slice());
-    let mut wanted = nodes.blueprint.worker(user_data, nodes.infrastructure.clone());
-    objects::stamp(&mut wanted, nodes.blueprint.worker_context())?;
+    let user_data = results.iter().map(|(pool, results)| (pool, &results.user_data)).collect();
+    let mut wanted = nodes.blueprint.worker(&user_data, nodes.infrastructure.clone());
     let live = objects::claim(&api, op.input.name(), op.options.adopt).await?;
+    if let Some(live) = live.as_ref().filter(|_| op.stage.is_some()) {
+        worker::hold_other_pools(&mut wanted, live);
+    }
+    objects::stamp(&mut wanted, nodes.blueprint.worker_context(&user_data))?;
     if let Some(live) = &live {
         worker::keep_from_live(&mut wanted, live);
     }

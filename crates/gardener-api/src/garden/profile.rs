@@ -55,6 +55,7 @@ api_structs! {
         pub architecture: Option<String>,
         pub cpu: Option<Quantity>,
         pub gpu: Option<Quantity>,
+        pub machine_controller_manager: Option<crate::extensions::MachineControllerManager>,
         pub memory: Option<Quantity>,
     }
 

@@ -99,6 +99,7 @@ api_structs! {
         pub name: String,
         pub annotations: BTreeMap<String, String>,
         pub ca_bundle: String,
+        pub cluster_autoscaler: Option<Value>,
         pub cri: Cri,
         pub data_volumes: Vec<DataVolume>,
         pub kubelet_data_volume_name: Option<String>,
@@ -112,6 +113,7 @@ api_structs! {
         pub max_unavailable: Value,
         pub maximum: i32,
         pub minimum: i32,
+        pub priority: Option<i32>,
         pub provider_config: Option<Value>,
         pub sysctls: BTreeMap<String, String>,
         pub system_components: PoolSystemComponents,
@@ -201,7 +203,12 @@ impl Shoot {
         self.spec.system_components.node_local_dns.enabled == Some(true)
     }
 
-    pub(super) fn is_ipv6(&self) -> bool {
+    /// Whether pods ask node-local DNS at an address of its own.
+    pub fn resolves_on_the_node(&self) -> bool {
+        self.has_node_local_dns() && self.spec.kubernetes.kube_proxy.mode == "IPVS"
+    }
+
+    pub fn is_ipv6(&self) -> bool {
         self.spec.networking.ip_families.first().is_some_and(|family| family == "IPv6")
     }
 
@@ -228,7 +235,7 @@ impl Shoot {
 
     /// The address at which pods resolve names.
     pub fn cluster_dns(&self) -> Result<IpAddr, String> {
-        if self.has_node_local_dns() && self.spec.kubernetes.kube_proxy.mode == "IPVS" {
+        if self.resolves_on_the_node() {
             return Ok(IpAddr::from([169, 254, 20, 10]));
         }
         dns_service_address(&self.spec.networking.services)

@@ -5,6 +5,14 @@ use crate::render::PoolView;
 use crate::render::parts::{Activation, Parts, encoded, node_file};
 use crate::render::shell::{self, Argument};
 
+/// Lets an operator into a machine that never joins.
+pub(super) fn from_first_boot(pool: PoolView<'_>) -> Parts {
+    match pool.blueprint.shoot.has_ssh_access() {
+        true => Parts::from_iter([gardener_user(pool), sshd_ensurer(pool)]),
+        false => Parts::default(),
+    }
+}
+
 pub(super) fn sshd_ensurer(pool: PoolView<'_>) -> Parts {
     const SCRIPT: &str = "/var/lib/sshd-ensurer/run.sh";
     let enabled = pool.blueprint.shoot.has_ssh_access().to_string();

@@ -1,6 +1,8 @@
 //! containerd's configuration, log rotation and watchdog.
 
-use super::{daemon, oneshot};
+use gardener_api::extensions::Unit;
+
+use super::{daemon, oneshot, system};
 use crate::images;
 use crate::render::parts::{Activation, Parts, encoded, node_file, plain};
 use crate::render::shell::{self, Argument};
@@ -44,16 +46,29 @@ Requires=containerd-initializer.service
 After=containerd-initializer.service
 ";
 
-pub(super) fn upkeep() -> Parts {
-    const MONITOR: &str = "/opt/bin/health-monitor-containerd";
+pub(super) fn log_rotation() -> Parts {
     let rules = plain("/etc/systemd/containerd.conf", ROTATION_RULES);
-    let script = encoded(MONITOR, 0o755, node_file!("health-monitor-containerd.sh"));
-    let monitor =
-        daemon("Watches containerd", "containerd.service", 5, &format!("ExecStart={MONITOR}"));
     Parts::default()
         .unit("containerd-logrotate.service", Activation::Enable, ROTATION_SERVICE, [rules])
         .unit("containerd-logrotate.timer", Activation::EnableAndStart, ROTATION_TIMER, [])
-        .unit("containerd-monitor.service", Activation::EnableAndStart, monitor, [script])
+}
+
+pub(super) fn monitor() -> Parts {
+    const MONITOR: &str = "/opt/bin/health-monitor-containerd";
+    let script = encoded(MONITOR, 0o755, node_file!("health-monitor-containerd.sh"));
+    let unit =
+        daemon("Watches containerd", "containerd.service", 5, &format!("ExecStart={MONITOR}"));
+    Parts::default().unit("containerd-monitor.service", Activation::EnableAndStart, unit, [script])
+}
+
+/// containerd reads the trust store only when it starts.
+pub(super) fn restart_on_new_certificates() -> Parts {
+    let unit = Unit {
+        name: "containerd.service".to_owned(),
+        file_paths: vec![system::ROOT_CERTIFICATES.to_owned()],
+        ..Unit::default()
+    };
+    Parts { units: vec![unit], files: Vec::new() }
 }
 
 pub(super) fn initializer(pool: PoolView<'_>) -> Result<Parts> {

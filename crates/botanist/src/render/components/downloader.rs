@@ -2,22 +2,18 @@
 
 use gardener_api::extensions::{File, FileContent, SecretContent};
 use gardener_api::names;
+use gardener_api::node_agent::TOKEN_PLACEHOLDER;
 
 use crate::render::PoolView;
-use crate::render::parts::{Activation, Parts, encoded, file, node_file};
+use crate::render::parts::{Activation, Parts, encoded, file, node_file, placeholder};
 use crate::render::shell::{self, Argument};
 
 const UNIT: &str = "cloud-config-downloader.service";
 const CREDENTIALS: &str = "/var/lib/cloud-config-downloader/credentials";
 const SCRIPT: &str = "/var/lib/cloud-config-downloader/download-cloud-config.sh";
 
-/// The machine controller puts each machine's own token in place of this, in the user data.
-const TOKEN_PLACEHOLDER: &str = "<<BOOTSTRAP_TOKEN>>";
-
 pub(super) fn first_boot(pool: PoolView<'_>) -> Parts {
-    let token =
-        FileContent { transmit_unencoded: Some(true), ..FileContent::plain(TOKEN_PLACEHOLDER) };
-    let token = file(&format!("{CREDENTIALS}/bootstrap-token"), 0o644, token);
+    let token = placeholder(&format!("{CREDENTIALS}/bootstrap-token"), 0o644, TOKEN_PLACEHOLDER);
     let files = files(pool).into_iter().chain([token]);
     Parts::default().unit(
         UNIT,

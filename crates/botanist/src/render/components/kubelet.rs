@@ -1,19 +1,45 @@
 //! The kubelet's unit, flags and watchdog.
 
+use gardener_api::extensions::File;
 use gardener_api::garden::CONTAINERD;
 use gardener_api::{Version, labels};
 
 use super::{daemon, kubelet_config};
 use crate::images;
-use crate::render::parts::{Activation, Parts, encoded, node_file};
-use crate::render::{PoolView, Result, yaml};
+use crate::render::parts::{Activation, Parts, encoded, from_image, node_file};
+use crate::render::{PoolView, Release, Result, yaml};
 
 pub(super) const CA_PATH: &str = "/var/lib/kubelet/ca.crt";
 const CONFIG_PATH: &str = "/var/lib/kubelet/config/kubelet";
-const INSTALL: &str = "ExecStartPre=/var/lib/kubelet/copy-kubernetes-binary.sh";
 const MONITOR: &str = "/opt/bin/health-monitor-kubelet";
 
-pub(super) fn kubelet(pool: PoolView<'_>) -> Result<Parts> {
+/// How the kubelet and kubectl get from the hyperkube image into `/opt/bin`.
+#[derive(Clone, Copy)]
+pub(super) enum Binaries {
+    /// Their units copy what the executor script has downloaded.
+    Copied,
+    /// The agent treats them as it does other files.
+    FromImage,
+}
+
+impl Binaries {
+    /// Lines for the unit that runs `program`, and a file for it.
+    fn provide(self, pool: PoolView<'_>, program: &str) -> Result<(String, Option<File>)> {
+        Ok(match self {
+            Self::Copied => (
+                format!("ExecStartPre=/var/lib/kubelet/copy-kubernetes-binary.sh {program}\n"),
+                None,
+            ),
+            Self::FromImage => {
+                let (path, source) = (format!("/opt/bin/{program}"), format!("/{program}"));
+                (String::new(), Some(from_image(&path, &pool.hyperkube()?, &source)))
+            }
+        })
+    }
+}
+
+pub(super) fn kubelet(pool: PoolView<'_>, binaries: Binaries) -> Result<Parts> {
+    let (install, binary) = binaries.provide(pool, "kubelet")?;
     let files = [
         encoded(CA_PATH, 0o644, &pool.surroundings().kubelet_ca),
         encoded(CONFIG_PATH, 0o644, yaml(&kubelet_config::configuration(pool)?)?),
@@ -23,24 +49,25 @@ pub(super) fn kubelet(pool: PoolView<'_>) -> Result<Parts> {
     let flags = flags(pool)?.join(" \\\n    ");
     let service = format!(
         "EnvironmentFile=-/var/lib/kubelet/extra_args
-{INSTALL} kubelet
-ExecStart=/opt/bin/kubelet \\\n    {flags} $KUBELET_EXTRA_ARGS"
+{install}ExecStart=/opt/bin/kubelet \\\n    {flags} $KUBELET_EXTRA_ARGS"
     );
     let unit = daemon("The kubelet", &format!("{}.service", pool.spec.cri.name), 5, &service);
-    let service = format!("{INSTALL} kubectl\nExecStart={MONITOR}");
-    let monitor = daemon("Watches the kubelet", "kubelet.service", 5, &service);
+    let files = files.into_iter().chain(binary);
+    Ok(Parts::default().unit("kubelet.service", Activation::EnableAndStart, unit, files))
+}
+
+pub(super) fn monitor(pool: PoolView<'_>, binaries: Binaries) -> Result<Parts> {
+    let (install, kubectl) = binaries.provide(pool, "kubectl")?;
+    let service = format!("{install}ExecStart={MONITOR}");
+    let unit = daemon("Watches the kubelet", "kubelet.service", 5, &service);
     let script = encoded(MONITOR, 0o755, node_file!("health-monitor-kubelet.sh"));
-    Ok(Parts::default().unit("kubelet.service", Activation::EnableAndStart, unit, files).unit(
-        "kubelet-monitor.service",
-        Activation::EnableAndStart,
-        monitor,
-        [script],
-    ))
+    let files = [script].into_iter().chain(kubectl);
+    Ok(Parts::default().unit("kubelet-monitor.service", Activation::EnableAndStart, unit, files))
 }
 
 fn flags(pool: PoolView<'_>) -> Result<Vec<String>> {
     let label_flag = |key: &str, value: &str| format!("--node-labels={key}={value}");
-    let node_labels = pool.blueprint.shoot.node_labels(pool.spec);
+    let node_labels = pool.node_labels();
     let allowed = node_labels.iter().filter(|(key, _)| kubelet_may_set(key));
     let mut label_flags: Vec<_> = allowed.map(|(key, value)| label_flag(key, value)).collect();
     label_flags.sort();
@@ -50,7 +77,11 @@ fn flags(pool: PoolView<'_>) -> Result<Vec<String>> {
         "--kubeconfig=/var/lib/kubelet/kubeconfig-real".to_owned(),
         label_flag(labels::KUBERNETES_VERSION, pool.version_text()),
     ];
-    Ok([first, label_flags, runtime_flags(pool)?, vec!["--v=2".to_owned()]].concat())
+    let mut last = vec!["--v=2".to_owned()];
+    if pool.dialect().release == Release::V1_149 && pool.blueprint.shoot.is_ipv6() {
+        last.push("--node-ip=::".to_owned());
+    }
+    Ok([first, label_flags, runtime_flags(pool)?, last].concat())
 }
 
 fn runtime_flags(pool: PoolView<'_>) -> Result<Vec<String>> {

@@ -7,7 +7,7 @@ use gardener_api::garden::{GoDuration, Reserved, Signals};
 use serde_json::{Map, Value, json};
 
 use super::kubelet::CA_PATH;
-use crate::render::{PoolView, Result};
+use crate::render::{PoolView, Release, Result};
 
 /// From this version on, the defaults are the hardened ones.
 const HARDENED: Version = Version::new(1, 26, 0);
@@ -32,7 +32,8 @@ pub(super) fn protects_kernel_defaults(pool: PoolView<'_>) -> bool {
 
 pub(super) fn configuration(pool: PoolView<'_>) -> Result<Map<String, Value>> {
     let dns = json!({"clusterDNS": [pool.blueprint.shoot.cluster_dns()?]});
-    let groups = [identity(), pacing(), dns, tunables(pool), resources(pool)];
+    let newer = (pool.dialect().release == Release::V1_149).then(|| since_v1_85(pool));
+    let groups = [identity(), pacing(), dns, tunables(pool), resources(pool), newer.into()];
     let settings = groups.iter().filter_map(Value::as_object).flatten();
     let is_set = |value: &Value| !value.is_null() && *value != json!({});
     Ok(settings.filter(|(_, value)| is_set(value)).map(|(k, v)| (k.clone(), v.clone())).collect())
@@ -59,13 +60,33 @@ fn identity() -> Value {
         "enableServer": true,
         "enforceNodeAllocatable": ["pods"],
         "hairpinMode": "promiscuous-bridge",
-        "registerWithTaints": [
-            {"key": "node.gardener.cloud/critical-components-not-ready", "effect": "NoSchedule"},
-        ],
+        "registerWithTaints": [not_ready_taint()],
         "resolvConf": "/etc/resolv.conf",
         "rotateCertificates": true,
         "serverTLSBootstrap": true,
         "volumePluginDir": "/var/lib/kubelet/volumeplugins",
+    })
+}
+
+fn not_ready_taint() -> Value {
+    json!({"key": "node.gardener.cloud/critical-components-not-ready", "effect": "NoSchedule"})
+}
+
+/// What Gardener v1.149 sets beyond, or in place of, the other groups.
+fn since_v1_85(pool: PoolView<'_>) -> Value {
+    let shoot = &pool.blueprint.shoot;
+    let taints = pool.taints().into_iter().map(|taint| json!(taint)).chain([not_ready_taint()]);
+    let uses_local_ipv6 = shoot.is_ipv6() && shoot.resolves_on_the_node();
+    let ecdhe = ["RSA", "ECDSA"].into_iter().flat_map(|signature| {
+        let ciphers = ["AES_128_GCM_SHA256", "AES_256_GCM_SHA384", "CHACHA20_POLY1305"];
+        ciphers.map(|cipher| format!("TLS_ECDHE_{signature}_WITH_{cipher}"))
+    });
+    let tls_1_3 = ["AES_128_GCM_SHA256", "AES_256_GCM_SHA384", "CHACHA20_POLY1305_SHA256"];
+    json!({
+        "cgroupDriver": "systemd",
+        "clusterDNS": uses_local_ipv6.then_some(["fd30:1319:f1e:230b::1"]),
+        "registerWithTaints": taints.collect::<Vec<_>>(),
+        "tlsCipherSuites": ecdhe.chain(tls_1_3.map(|name| format!("TLS_{name}"))).collect::<Vec<_>>(),
     })
 }
 

@@ -1,46 +1,64 @@
 //! valitail, which ships a node's journal and its system pods' logs to the seed.
 
+use gardener_api::extensions::File;
 use gardener_api::names::KUBE_SYSTEM;
 use gardener_api::resources::MANAGED_BY_LABEL;
 use serde_json::{Value, json};
 
 use super::{daemon, oneshot};
 use crate::images;
-use crate::render::parts::{Activation, Parts, encoded, node_file};
+use crate::render::parts::{Activation, Parts, encoded, from_image, node_file};
 use crate::render::{PoolView, Result, yaml};
 
 const SHIPPER: &str = "valitail.service";
 const FETCHER: &str = "valitail-fetch-token.service";
+const BINARY: &str = "/opt/bin/valitail";
+const IN_IMAGE: &str = "/usr/bin/valitail";
 const CONFIG: &str = "/var/lib/valitail/config/config";
 const CA: &str = "/var/lib/valitail/ca.crt";
-const TOKEN: &str = "/var/lib/valitail/auth-token";
+pub(super) const TOKEN: &str = "/var/lib/valitail/auth-token";
 const FETCH_SCRIPT: &str = "/var/lib/valitail/scripts/fetch-token.sh";
 
-pub(super) fn valitail(pool: PoolView<'_>) -> Result<Parts> {
-    let surroundings = pool.surroundings();
-    let Some(host) = &surroundings.logging_host else { return Ok(switched_off()) };
+/// For nodes that run the downloader, which neither copies programs nor fetches tokens.
+pub(super) fn with_token_fetcher(pool: PoolView<'_>) -> Result<Parts> {
+    let Some(host) = &pool.surroundings().logging_host else { return Ok(switched_off()) };
     let image = pool.image(images::VALITAIL)?;
+    let install = format!(
+        "ExecStartPre=/usr/bin/env docker run --rm --volume /opt/bin:/opt/bin --entrypoint /bin/cp {image} {IN_IMAGE} {BINARY}\n"
+    );
+    let shipper = shipper(pool, host, (FETCHER, &install), None)?;
+    let service = format!("ExecStart={FETCH_SCRIPT}");
+    let fetcher = daemon("Renews the log shipper's token", "network.target", 300, &service);
+    let script = encoded(FETCH_SCRIPT, 0o744, node_file!("valitail-fetch-token.sh"));
+    Ok(shipper.unit(FETCHER, Activation::EnableAndStart, fetcher, [script]))
+}
+
+pub(super) fn from_its_image(pool: PoolView<'_>) -> Result<Parts> {
+    let Some(host) = &pool.surroundings().logging_host else { return Ok(Parts::default()) };
+    let binary = from_image(BINARY, &pool.image(images::VALITAIL)?, IN_IMAGE);
+    shipper(pool, host, ("network.target", ""), Some(binary))
+}
+
+fn shipper(
+    pool: PoolView<'_>,
+    host: &str,
+    (after, install): (&str, &str),
+    binary: Option<File>,
+) -> Result<Parts> {
     let service = format!(
         "CPUQuota=3%
 MemoryHigh=400M
 MemoryMax=800M
-ExecStartPre=/usr/bin/env docker run --rm --volume /opt/bin:/opt/bin --entrypoint /bin/cp {image} /usr/bin/valitail /opt/bin/valitail
-ExecStart=/opt/bin/valitail -config.file={CONFIG}
+{install}ExecStart={BINARY} -config.file={CONFIG}
 TimeoutStartSec=10min"
     );
-    let shipper = daemon("Ships the node's logs", FETCHER, 5, &service);
+    let unit = daemon("Ships the node's logs", after, 5, &service);
+    let surroundings = pool.surroundings();
     let config = configuration(host, &surroundings.api_server_url.to_string());
     let files =
         [encoded(CONFIG, 0o644, yaml(&config)?), encoded(CA, 0o644, &surroundings.cluster_ca)];
-    let service = format!("ExecStart={FETCH_SCRIPT}");
-    let fetcher = daemon("Renews the log shipper's token", "network.target", 300, &service);
-    let script = encoded(FETCH_SCRIPT, 0o744, node_file!("valitail-fetch-token.sh"));
-    Ok(Parts::default().unit(SHIPPER, Activation::EnableAndStart, shipper, files).unit(
-        FETCHER,
-        Activation::EnableAndStart,
-        fetcher,
-        [script],
-    ))
+    let files = files.into_iter().chain(binary);
+    Ok(Parts::default().unit(SHIPPER, Activation::EnableAndStart, unit, files))
 }
 
 /// The executor never removes a unit, so these take the place of any that ran before.

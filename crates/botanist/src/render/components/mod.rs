@@ -7,30 +7,72 @@ mod kernel;
 mod kubelet;
 mod kubelet_config;
 mod logging;
+mod node_agent;
 mod system;
 
+use self::kubelet::Binaries;
 use super::parts::Parts;
 use super::{PoolView, Result};
 
-pub(super) fn provision(pool: PoolView<'_>) -> Parts {
-    downloader::first_boot(pool)
-}
+pub(super) type Component = fn(PoolView<'_>) -> Result<Parts>;
 
-pub(super) fn original(pool: PoolView<'_>) -> Result<Parts> {
-    Ok(Parts::from_iter([
-        logging::valitail(pool)?,
-        system::data_volume(pool),
-        system::root_certificates(pool),
-        containerd::upkeep(),
-        containerd::initializer(pool)?,
-        system::journald(),
-        kernel::sysctls(pool),
-        kubelet::kubelet(pool)?,
-        access::sshd_ensurer(pool),
-        access::gardener_user(pool),
-        downloader::self_update(pool),
-    ]))
-}
+pub(super) const DOWNLOADER_PROVISION: &[Component] = &[|pool| Ok(downloader::first_boot(pool))];
+
+pub(super) const DOWNLOADER_RECONCILE: &[Component] = &[
+    logging::with_token_fetcher,
+    |pool| Ok(system::data_volume(pool, "/var/lib")),
+    |pool| Ok(system::root_certificates(pool)),
+    |_| Ok(containerd::log_rotation()),
+    |_| Ok(containerd::monitor()),
+    containerd::initializer,
+    |_| Ok(system::journald()),
+    |pool| Ok(kernel::sysctls(pool)),
+    |pool| kubelet::kubelet(pool, Binaries::Copied),
+    |pool| kubelet::monitor(pool, Binaries::Copied),
+    |pool| Ok(access::sshd_ensurer(pool)),
+    |pool| Ok(access::gardener_user(pool)),
+    |pool| Ok(downloader::self_update(pool)),
+];
+
+pub(super) const AGENT_V1_PROVISION: &[Component] = &[node_agent::first_boot];
+
+pub(super) const AGENT_V1_RECONCILE: &[Component] = &[
+    logging::from_its_image,
+    |pool| Ok(system::data_volume(pool, "/var/lib")),
+    |pool| Ok(system::root_certificates(pool)),
+    |_| Ok(containerd::log_rotation()),
+    |_| Ok(containerd::monitor()),
+    containerd::initializer,
+    |_| Ok(system::journald()),
+    |pool| Ok(kernel::sysctls(pool)),
+    |pool| kubelet::kubelet(pool, Binaries::FromImage),
+    |pool| kubelet::monitor(pool, Binaries::FromImage),
+    |pool| Ok(access::sshd_ensurer(pool)),
+    |pool| Ok(access::gardener_user(pool)),
+    node_agent::agent,
+    // This is how a node that still runs the downloader gets the agent.
+    node_agent::init,
+];
+
+pub(super) const AGENT_PROVISION: &[Component] = &[
+    node_agent::first_boot,
+    |_| Ok(node_agent::machine_name()),
+    |pool| Ok(access::from_first_boot(pool)),
+];
+
+pub(super) const AGENT_RECONCILE: &[Component] = &[
+    |pool| Ok(system::data_volume(pool, "/var/lib/kubelet")),
+    |pool| Ok(system::root_certificates(pool)),
+    |_| Ok(containerd::log_rotation()),
+    |_| Ok(containerd::restart_on_new_certificates()),
+    |_| Ok(system::journald()),
+    |pool| Ok(kernel::sysctls(pool)),
+    |pool| kubelet::kubelet(pool, Binaries::FromImage),
+    |pool| Ok(access::sshd_ensurer(pool)),
+    node_agent::agent,
+    logging::from_its_image,
+    |pool| Ok(access::gardener_user(pool)),
+];
 
 /// A unit that keeps a program running. `service` holds more lines for its `[Service]` section.
 fn daemon(description: &str, after: &str, restart_seconds: u32, service: &str) -> String {

@@ -1,47 +1,53 @@
 //! The data volume, the trust store and the journal.
 
-use super::oneshot;
-use crate::render::PoolView;
-use crate::render::parts::{Activation, Parts, encoded, node_file, plain};
+use gardener_api::extensions::Unit;
 
-/// Its label and type are those that the executor script formats the volume with.
-const MOUNT_UNIT: &str = "[Unit]
+use super::oneshot;
+use crate::render::parts::{Activation, Parts, encoded, node_file, plain};
+use crate::render::{PoolView, Release};
+
+pub(super) const ROOT_CERTIFICATES: &str = "/var/lib/ca-certificates-local/ROOTcerts.crt";
+
+/// The label and type are those that the executor script and the agent format the volume with.
+pub(super) fn data_volume(pool: PoolView<'_>, folder: &str) -> Parts {
+    let content = format!(
+        "[Unit]
 Description=Mounts the kubelet's data volume
 Before=kubelet.service
 
 [Mount]
 What=/dev/disk/by-label/KUBEDEV
-Where=/var/lib
+Where={folder}
 Type=ext4
 Options=defaults,prjquota
 
 [Install]
 WantedBy=local-fs.target
-";
-
-pub(super) fn data_volume(pool: PoolView<'_>) -> Parts {
-    let mut parts = Parts::default();
-    if pool.spec.kubelet_volume().is_some() {
-        parts.units.push(gardener_api::extensions::Unit {
-            name: "var-lib.mount".to_owned(),
-            content: Some(MOUNT_UNIT.to_owned()),
-            ..Default::default()
-        });
+"
+    );
+    let name = format!("{}.mount", folder.trim_start_matches('/').replace('/', "-"));
+    let unit = Unit { name, content: Some(content), ..Unit::default() };
+    Parts {
+        units: pool.spec.kubelet_volume().map(|_| unit).into_iter().collect(),
+        files: Vec::new(),
     }
-    parts
+}
+
+/// The certificate authorities of the CloudProfile, the cluster and the pool.
+pub(super) fn ca_bundle(pool: PoolView<'_>) -> String {
+    let profile = &pool.blueprint.profile.spec.ca_bundle;
+    let starts_with_profile = !profile.is_empty() || pool.dialect().release == Release::V1_85;
+    let own = Some(&pool.spec.ca_bundle).filter(|own| !own.is_empty());
+    let all = [starts_with_profile.then_some(profile), Some(&pool.surroundings().cluster_ca), own];
+    all.into_iter().flatten().map(String::as_str).collect::<Vec<_>>().join("\n")
 }
 
 pub(super) fn root_certificates(pool: PoolView<'_>) -> Parts {
     const SCRIPT: &str = "/var/lib/ssl/update-local-ca-certificates.sh";
-    let (profile, cluster) =
-        (&pool.blueprint.profile.spec.ca_bundle, &pool.surroundings().cluster_ca);
-    let mut bundle = format!("{profile}\n{cluster}");
-    if !pool.spec.ca_bundle.is_empty() {
-        bundle = format!("{bundle}\n{}", pool.spec.ca_bundle);
-    }
+    let bundle = ca_bundle(pool);
     let files = [
         encoded(SCRIPT, 0o744, node_file!("update-local-ca-certificates.sh")),
-        encoded("/var/lib/ca-certificates-local/ROOTcerts.crt", 0o644, &bundle),
+        encoded(ROOT_CERTIFICATES, 0o644, &bundle),
         encoded("/etc/pki/trust/anchors/ROOTcerts.pem", 0o644, &bundle),
     ];
     let ordering = "Before=containerd.service kubelet.service

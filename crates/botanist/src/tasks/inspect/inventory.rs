@@ -1,17 +1,18 @@
 //! What the seed holds already, and whether it is safe to write beside it.
 
 use gardener_api::extensions::{Cluster, OperatingSystemConfig, Worker};
-use gardener_api::names::{self, EXECUTOR_MANAGED_RESOURCE};
+use gardener_api::names;
 use gardener_api::resources::ManagedResource;
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{ListParams, PartialObjectMeta};
 use kube::{Api, CustomResourceExt, ResourceExt};
 
+use super::course::Course;
 use super::surroundings::reading;
 use crate::operation::refuse;
 use crate::render::PoolConfigs;
-use crate::render::executor::MANAGED_RESOURCE_LABEL;
+use crate::render::delivery::MANAGED_RESOURCE_LABEL;
 use crate::tasks::Result;
 use crate::tasks::objects::{self, Object};
 use crate::{Mode, Operation};
@@ -19,11 +20,11 @@ use crate::{Mode, Operation};
 pub(super) struct Inventory {
     pub(super) namespace: Namespace,
     pub(super) cluster: Option<Cluster>,
-    config_crd: CustomResourceDefinition,
-    configs: Vec<PartialObjectMeta<OperatingSystemConfig>>,
+    pub(super) config_crd: CustomResourceDefinition,
+    pub(super) configs: Vec<PartialObjectMeta<OperatingSystemConfig>>,
     workers: Vec<PartialObjectMeta<Worker>>,
     managed_resources: Vec<PartialObjectMeta<ManagedResource>>,
-    secrets: Vec<PartialObjectMeta<Secret>>,
+    pub(super) secrets: Vec<PartialObjectMeta<Secret>>,
 }
 
 async fn list<K: Object>(api: Api<K>) -> Result<Vec<PartialObjectMeta<K>>> {
@@ -65,33 +66,11 @@ impl Inventory {
         self.workers.iter().any(|worker| worker.name_any() == op.input.name())
     }
 
-    /// Refuses a shoot that needs the node agent's wire format, which would undo its nodes' setup.
-    pub(super) fn check_mode(&self, op: &Operation) -> Result {
-        let is_agents = |name: String| {
-            name == names::NODE_AGENT_MANAGED_RESOURCE || name.starts_with(names::NODE_AGENT)
-        };
-        let configs = self.configs.iter().map(ResourceExt::name_any);
-        let runs_agent =
-            configs.chain(self.managed_resources.iter().map(|m| m.name_any())).any(is_agents);
-        let reason = match op.options.mode {
-            _ if runs_agent => "this shoot's nodes run gardener-node-agent",
-            _ if self.seed_serves_downloader() => return Ok(()),
-            Mode::Auto => "this seed's CRDs call for mode agent",
-            Mode::Downloader => "this seed's CRDs would drop fields that mode downloader needs",
-        };
-        Err(refuse(format!(
-            "{reason}; this version speaks only Gardener v1.85's downloader format"
-        )))
-    }
-
-    fn seed_serves_downloader(&self) -> bool {
-        let versions = self.config_crd.spec.versions.iter();
-        let mut specs = versions.filter_map(|version| {
-            version.schema.as_ref()?.open_api_v3_schema.as_ref()?.properties.as_ref()?.get("spec")
-        });
-        specs.all(|spec| {
-            spec.properties.as_ref().is_none_or(|f| f.contains_key("reloadConfigFilePath"))
-        })
+    pub(super) fn managed_resource(
+        &self,
+        mode: Mode,
+    ) -> Option<&PartialObjectMeta<ManagedResource>> {
+        self.managed_resources.iter().find(|found| found.name_any() == mode.managed_resource())
     }
 
     /// A mistyped `workers` must not pass for the wish to have no machines.
@@ -104,16 +83,22 @@ impl Inventory {
         Err(refuse(op.input.at(&at, message).to_string()))
     }
 
-    pub(super) fn check_ownership(&self, op: &Operation, wanted: &[PoolConfigs]) -> Result {
+    pub(super) fn check_ownership(
+        &self,
+        op: &Operation,
+        wanted: &[PoolConfigs],
+        course: &Course,
+    ) -> Result {
         let wanted: Vec<_> =
             wanted.iter().flat_map(PoolConfigs::both).map(|c| c.name_any()).collect();
-        let access_secret = names::access_secret(names::DOWNLOADER);
+        let access_secrets: Vec<_> = course.accounts().map(names::access_secret).collect();
+        let resources: Vec<_> = course.managed_resources().collect();
         let foreign = [
             foreign(&self.configs, |config| wanted.contains(&config.name_any())),
             foreign(&self.workers, |worker| worker.name_any() == op.input.name()),
-            foreign(&self.managed_resources, |found| found.name_any() == EXECUTOR_MANAGED_RESOURCE),
-            foreign(&self.secrets, |secret| secret.name_any() == access_secret),
-            self.foreign_executor_secrets(),
+            foreign(&self.managed_resources, |found| resources.contains(&&*found.name_any())),
+            foreign(&self.secrets, |secret| access_secrets.contains(&secret.name_any())),
+            resources.iter().flat_map(|name| self.foreign_secrets_of(name)).collect(),
         ]
         .concat();
         match foreign.is_empty() || op.options.adopt {
@@ -124,12 +109,12 @@ impl Inventory {
 
     /// Their names follow from content that we do not have yet, so any of them might collide.
     /// Once the ManagedResource is ours, those that gardenlet left behind are mere garbage.
-    fn foreign_executor_secrets(&self) -> Vec<String> {
+    fn foreign_secrets_of(&self, managed_resource: &str) -> Vec<String> {
         let mut ours = self.managed_resources.iter().filter(|found| objects::is_ours(*found));
-        let adopted = ours.any(|found| found.name_any() == EXECUTOR_MANAGED_RESOURCE);
+        let adopted = ours.any(|found| found.name_any() == managed_resource);
         foreign(&self.secrets, |secret| {
             let of = secret.labels().get(MANAGED_RESOURCE_LABEL);
-            !adopted && of.is_some_and(|name| name == EXECUTOR_MANAGED_RESOURCE)
+            !adopted && of.is_some_and(|name| name == managed_resource)
         })
     }
 }

@@ -1,13 +1,20 @@
 //! Everything that is read and checked in the seed before the first write.
 
+mod course;
 mod inventory;
 mod surroundings;
+
+use std::sync::Arc;
 
 use flow::Cx;
 use gardener_api::extensions::Cluster;
 use gardener_api::garden::Shoot;
+use gardener_api::labels;
+use kube::ResourceExt;
 use serde_json::Value;
 
+use self::course::Course;
+pub(super) use self::course::mode_of_config;
 use self::inventory::Inventory;
 pub(super) use self::surroundings::{SeedSecrets, reading};
 use super::{Result, objects};
@@ -16,23 +23,30 @@ use crate::operation::refuse;
 use crate::render::{self, Blueprint, PoolConfigs};
 
 /// The shoot as it should be.
+#[derive(Clone)]
 pub(crate) struct Desired {
     /// `None` if the Cluster is someone else's.
     pub(super) cluster: Option<Cluster>,
     /// `None` for a shoot without pools.
-    nodes: Option<DesiredNodes>,
+    nodes: Option<Arc<DesiredNodes>>,
 }
 
 pub(super) struct DesiredNodes {
     pub(super) blueprint: Blueprint,
     /// In the order of the Shoot's pools.
     pub(super) configs: Vec<PoolConfigs>,
+    pub(super) course: Course,
     pub(super) infrastructure: Option<Value>,
 }
 
 impl Desired {
     pub(super) fn nodes(&self) -> Result<&DesiredNodes> {
-        self.nodes.as_ref().ok_or_else(|| flow::TaskError::skip(NO_POOLS))
+        self.nodes.as_deref().ok_or_else(|| flow::TaskError::skip(NO_POOLS))
+    }
+
+    /// Whether some pools must take the configuration before the others.
+    pub(crate) fn is_staged(&self) -> bool {
+        self.nodes.as_ref().is_some_and(|nodes| !nodes.course.stages.early.is_empty())
     }
 }
 
@@ -40,7 +54,6 @@ pub(crate) const NO_POOLS: &str = "the shoot has no pools";
 
 pub(crate) async fn inspect(op: Cx<Operation>) -> Result<Desired> {
     let inventory = Inventory::take(&op).await?;
-    inventory.check_mode(&op)?;
     let previous = previous_shoot(&op, &inventory).await?;
     check_same_shoot(&op, &previous)?;
     let networks = surroundings::default_networks(&inventory.namespace);
@@ -55,14 +68,24 @@ pub(crate) async fn inspect(op: Cx<Operation>) -> Result<Desired> {
         inventory.check_no_machines(&op)?;
         return Ok(Desired { cluster, nodes: None });
     }
+    let mode = inventory.mode(&op)?;
     let (surroundings, infrastructure) = futures::try_join!(
         surroundings::find(&op, &inventory.namespace),
         surroundings::infrastructure_status(&op, inventory.has_worker(&op)),
     )?;
-    let blueprint = Blueprint::new(&op.input, admitted.shoot, &op.options, surroundings);
+    let blueprint = Blueprint::new(&op.input, admitted.shoot, &op.options, mode, surroundings);
+    let in_sandbox =
+        inventory.namespace.annotations().contains_key(labels::sandbox::API_SERVER_URL);
+    let doubts = blueprint.check_agents(&op.input, !in_sandbox).map_err(refuse)?;
+    doubts.iter().for_each(|doubt| tracing::warn!("{doubt}"));
+    if op.options.node_agent_image.is_some() && !mode.runs_agent() {
+        op.notes.add("the nodes run the downloader, so --node-agent-image is not used".to_owned());
+    }
     let configs = blueprint.checked_configs(&op.input).map_err(refuse)?;
-    inventory.check_ownership(&op, &configs)?;
-    Ok(Desired { cluster, nodes: Some(DesiredNodes { blueprint, configs, infrastructure }) })
+    let course = inventory.course(&op, &blueprint, &configs, &previous)?;
+    inventory.check_ownership(&op, &configs, &course)?;
+    let nodes = DesiredNodes { blueprint, configs, course, infrastructure };
+    Ok(Desired { cluster, nodes: Some(Arc::new(nodes)) })
 }
 
 /// What was decided before. It is empty for a new shoot.
