@@ -1,5 +1,6 @@
 //! Gardener's types, names, checksums and defaults.
 
+pub mod changes;
 pub mod checksum;
 pub mod crds;
 pub mod extensions;
