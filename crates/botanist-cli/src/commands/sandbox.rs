@@ -43,6 +43,7 @@ pub(crate) async fn run(mut args: Args) -> exit::Result {
         for (name, file) in [("seed: ", SEED_KUBECONFIG), ("shoot:", SHOOT_KUBECONFIG)] {
             exit::say(format_args!("{name} {}", args.dir.join(file).display()));
         }
+        exit::say(format_args!("nodes: {}", running.landscape.nodes_folder().display()));
         exit::say("the sandbox is ready; Ctrl-C stops it and discards its data");
         std::future::pending().await
     };

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt};
-use gardener_api::extensions::{MachineDeployment, Worker, WorkerPool};
-use gardener_api::{Version, checksum, labels, names};
-use k8s_openapi::api::core::v1::Node;
+use gardener_api::extensions::{Cluster, MachineDeployment, Worker, WorkerPool};
+use gardener_api::{Mode, Version, checksum, labels, names, node_agent};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Node, Secret};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
@@ -18,11 +19,15 @@ pub(super) const SIMULATED_LABEL: &str = "sandbox.espalier.dev/simulated-for";
 pub(super) const SECRET_ANNOTATION: &str = "sandbox.espalier.dev/config-secret";
 
 pub(super) async fn run(seed: Client, shoot: Client, nodes_per_pool: Option<u16>) {
-    extension::serve(seed, None, Machines { nodes: Api::all(shoot), nodes_per_pool }).await;
+    let leases = Api::namespaced(shoot.clone(), names::KUBE_SYSTEM);
+    let machines = Machines { seed: seed.clone(), nodes: Api::all(shoot), leases, nodes_per_pool };
+    extension::serve(seed, None, machines).await;
 }
 
 struct Machines {
+    seed: Client,
     nodes: Api<Node>,
+    leases: Api<Lease>,
     nodes_per_pool: Option<u16>,
 }
 
@@ -38,9 +43,15 @@ impl Actuator for Machines {
     async fn reconcile(&self, worker: &Worker) -> Result<Value, Error> {
         let namespace = worker.namespace().unwrap_or_default();
         let (mut wanted, mut deployments) = (Vec::new(), Vec::new());
+        let cluster = Api::<Cluster>::all(self.seed.clone()).get_opt(&namespace).await?;
+        let is_hibernated = cluster.is_some_and(|cluster| cluster.shoot_is_hibernated());
         for pool in &worker.spec.pools {
-            for index in 0..self.nodes_per_pool.map_or(pool.minimum, i32::from) {
-                wanted.push(node(&namespace, pool, index)?);
+            let count = self.nodes_per_pool.map_or(pool.minimum, i32::from);
+            if count > 0 && !is_hibernated {
+                let mode = self.mode_of(&namespace, pool).await?;
+                for index in 0..count {
+                    wanted.push(node(&namespace, pool, mode, index)?);
+                }
             }
             let name = format!("{namespace}-{}", pool.name);
             deployments.push(MachineDeployment {
@@ -59,6 +70,28 @@ impl Actuator for Machines {
 }
 
 impl Machines {
+    /// What the pool's user data boots a machine into.
+    async fn mode_of(&self, namespace: &str, pool: &WorkerPool) -> Result<Mode, Error> {
+        let script = match &pool.user_data_secret_ref {
+            Some(source) => {
+                let secrets = Api::<Secret>::namespaced(self.seed.clone(), namespace);
+                secrets.get(&source.name).await?.data.and_then(|mut data| data.remove(&source.key))
+            }
+            None => pool.user_data.clone(),
+        };
+        let Some(script) = script.filter(|script| !script.0.is_empty()) else {
+            let cause = format!("pool {:?}: its machines cannot boot without userData", pool.name);
+            return Err(Error::Configuration(cause));
+        };
+        Ok(if pool.node_agent_secret_name.is_some() {
+            Mode::Agent
+        } else if String::from_utf8_lossy(&script.0).contains(node_agent::INIT_SCRIPT_PATH) {
+            Mode::AgentV1
+        } else {
+            Mode::Downloader
+        })
+    }
+
     async fn converge(&self, namespace: &str, wanted: Vec<Node>) -> Result<(), Error> {
         let ours = ListParams::default().labels(&format!("{SIMULATED_LABEL}={namespace}"));
         let live = self.nodes.list(&ours).await?.into_iter();
@@ -66,18 +99,26 @@ impl Machines {
         let pairs = wanted.into_iter().map(|node| (live.remove(&node.name_any()), node));
         let updates: Vec<_> = pairs.map(|(live, wanted)| self.put(live, wanted)).collect();
         futures::stream::iter(updates).buffer_unordered(8).try_collect::<()>().await?;
-        let at_once = DeleteParams::default();
-        let deletions: Vec<_> =
-            live.keys().map(|name| self.nodes.delete_opt(name, &at_once)).collect();
-        futures::stream::iter(deletions).buffer_unordered(8).try_collect::<Vec<_>>().await?;
+        let deletions: Vec<_> = live.keys().map(|name| self.remove(name)).collect();
+        futures::stream::iter(deletions).buffer_unordered(8).try_collect().await
+    }
+
+    async fn remove(&self, name: &str) -> Result<(), Error> {
+        self.nodes.delete_opt(name, &DeleteParams::default()).await?;
+        // The Node owns it, but no garbage collector runs here.
+        self.leases.delete_opt(&node_agent::lease_name(name), &DeleteParams::default()).await?;
         Ok(())
     }
 
-    async fn put(&self, live: Option<Node>, wanted: Node) -> Result<(), Error> {
+    async fn put(&self, live: Option<Node>, mut wanted: Node) -> Result<(), Error> {
         let live = match live {
             Some(live) => live,
             None => self.nodes.create(&PostParams::default(), &wanted).await?,
         };
+        // This one is the agent's.
+        if let Some(role) = live.labels().get(labels::WORKER_ROLE) {
+            wanted.labels_mut().insert(labels::WORKER_ROLE.into(), role.clone());
+        }
         // The server taints a new Node as not ready, and no controller here would undo that.
         let taints = |node: &Node| node.spec.as_ref().and_then(|spec| spec.taints.clone());
         if live.labels() != wanted.labels() || taints(&live) != taints(&wanted) {
@@ -95,20 +136,21 @@ impl Machines {
     }
 }
 
-/// A node's name follows its pool's key, so that a new key replaces the node.
-fn node(namespace: &str, pool: &WorkerPool, index: i32) -> Result<Node, Error> {
+/// A node's name follows its pool's key, so that a new key replaces the node. A migration
+/// from the downloader changes only the key's prefix, and replaces none.
+fn node(namespace: &str, pool: &WorkerPool, mode: Mode, index: i32) -> Result<Node, Error> {
     let refuse = |cause: &dyn std::fmt::Display| {
         Error::Configuration(format!("pool {:?}: {cause}", pool.name))
     };
-    if pool.user_data.as_ref().is_none_or(|script| script.0.is_empty()) {
-        return Err(refuse(&"its machines cannot boot without userData"));
-    }
     let version = pool.kubernetes_version.as_deref().unwrap_or_default();
     let parsed: Version = version.parse().map_err(|error| refuse(&error))?;
     let cri = pool.labels.get(labels::CRI_NAME).map(String::as_str);
-    let key = names::pool_key(names::DOWNLOADER_KEY_PREFIX, &pool.name, parsed, cri);
-    let name =
-        format!("{}-{:.5}-{index}", pool.name, checksum::sha256(format!("{namespace}/{key}")));
+    let key_in = |mode: Mode| {
+        let formula = || names::pool_key(mode.key_prefix(), &pool.name, parsed, cri);
+        pool.node_agent_secret_name.clone().unwrap_or_else(formula)
+    };
+    let hash = checksum::sha256(format!("{namespace}/{}", key_in(Mode::Downloader)));
+    let (name, key) = (format!("{}-{hash:.5}-{index}", pool.name), key_in(mode));
 
     let mut node_labels = pool.labels.clone();
     node_labels.extend([

@@ -125,6 +125,16 @@ impl Landscape {
         self.sandbox.cluster("shoot").unwrap_or_else(|_| unreachable!("it was started by name"))
     }
 
+    /// Where each simulated node that runs the agent has its folder.
+    pub fn nodes_folder(&self) -> PathBuf {
+        self.sandbox.dir().join("nodes")
+    }
+
+    /// The files of a simulated node, and what its agent asked of its service manager.
+    pub fn node(&self, name: &str) -> node_agent::Simulation {
+        node_agent::Simulation::new(self.nodes_folder().join(name))
+    }
+
     /// Runs the counterparts on the current runtime, until the result is dropped.
     pub fn serve(&self, options: &Options) -> Result<JoinSet<()>> {
         let mut tasks = JoinSet::new();
@@ -144,8 +154,8 @@ impl Landscape {
                     tasks.spawn(os_gardenlinux::run(seed, options));
                 }
                 Counterpart::Machines => {
-                    tasks.spawn(machines::run(seed, shoot.clone(), options.nodes));
-                    tasks.spawn(nodes::run(shoot, shoot_user.config()?));
+                    tasks.spawn(machines::run(seed.clone(), shoot, options.nodes));
+                    tasks.spawn(nodes::run(seed, shoot_user, self.nodes_folder())?);
                 }
             }
         }

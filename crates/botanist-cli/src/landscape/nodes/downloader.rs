@@ -1,15 +1,17 @@
-//! Simulated nodes. They fetch their script with a node's credentials, but do not run it.
+//! Nodes in mode `downloader`. They fetch their script with a node's credentials, but do not run it.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures::StreamExt;
+use gardener_api::changes::UNIT_FOLDER;
 use gardener_api::names::{DOWNLOADER, KUBE_SYSTEM, SCRIPT_KEY};
+use gardener_api::node_agent::{CONFIG_KEY, CONFIG_V1_PATH};
 use gardener_api::resources::token;
-use gardener_api::{checksum, labels};
-use k8s_openapi::api::core::v1::{Node, Secret};
-use kube::api::{DeleteParams, Patch, PatchParams};
+use gardener_api::{Mode, labels};
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{Patch, PatchParams};
 use kube::core::PartialObjectMeta;
 use kube::runtime::controller::{self, Action, Controller};
 use kube::runtime::reflector::{ObjectRef, Store};
@@ -18,14 +20,14 @@ use kube::{Api, Client, Config, ResourceExt};
 use os_gardenlinux::extension::{Error, watch_backoff};
 use serde_json::json;
 
-use super::machines::{SECRET_ANNOTATION, SIMULATED_LABEL};
+use super::{BootstrapToken, Folders, NodeMeta, SECRET_ANNOTATION, SIMULATED_LABEL, secret_of};
 
 const RETRY_PERIOD: Duration = Duration::from_millis(200);
-
-type NodeMeta = PartialObjectMeta<Node>;
+/// The line of a script that installs the agent, and leaves the report to that.
+const HANDS_OVER: &str = "declare -r HANDS_OVER='true'";
 
 /// `admin` does what kubelets and the machine controller would; `config` only says where to connect.
-pub(super) async fn run(admin: Client, config: Config) {
+pub(super) async fn run(admin: Client, config: Config, folders: Folders) {
     // This watch stands in for the timer on which a real node asks for its secret.
     let (pool_secrets, writer) = reflector::store();
     let of_pools = watcher::Config::default().labels(labels::POOL);
@@ -38,7 +40,7 @@ pub(super) async fn run(admin: Client, config: Config) {
         let nodes = nodes.filter(|node| secret_of(node) == secret.metadata.name.as_deref());
         nodes.map(|node| ObjectRef::from_obj(&*node)).collect::<Vec<_>>()
     };
-    let nodes = Nodes { admin, config, pool_secrets, credentials: Mutex::default() };
+    let nodes = Nodes { admin, config, folders, pool_secrets, credentials: Mutex::default() };
     controller
         .watches_stream(changes.reflect(writer).applied_objects(), readers)
         .trigger_backoff(watch_backoff())
@@ -58,13 +60,10 @@ fn retry(node: Arc<NodeMeta>, error: &Error, _: Arc<Nodes>) -> Action {
     Action::requeue(5 * RETRY_PERIOD)
 }
 
-fn secret_of(node: &NodeMeta) -> Option<&str> {
-    node.annotations().get(SECRET_ANNOTATION).map(String::as_str)
-}
-
 struct Nodes {
     admin: Client,
     config: Config,
+    folders: Folders,
     pool_secrets: Store<PartialObjectMeta<Secret>>,
     /// The token that each node has on its simulated disk.
     credentials: Mutex<HashMap<String, String>>,
@@ -73,6 +72,9 @@ struct Nodes {
 impl Nodes {
     async fn follow(&self, node: &NodeMeta) -> Result<Action, Error> {
         let secret_name = secret_of(node).unwrap_or_default();
+        if super::runs_agent(node) {
+            return Ok(Action::await_change());
+        }
         let Some(announced) =
             self.pool_secrets.get(&ObjectRef::new(secret_name).within(KUBE_SYSTEM))
         else {
@@ -81,17 +83,46 @@ impl Nodes {
         };
         let wanted = announced.annotations().get(labels::SCRIPT_CHECKSUM);
         if wanted != node.annotations().get(labels::NODE_CHECKSUM) {
-            let secret = self.download(node, secret_name).await?;
-            text(&secret, SCRIPT_KEY)?;
-            let checksum = secret.annotations().get(labels::SCRIPT_CHECKSUM);
-            let patch = json!({"metadata": {"annotations": {labels::NODE_CHECKSUM: checksum}}});
+            let (secret, token) = self.download(node, secret_name).await?;
+            let annotations = if text(&secret, SCRIPT_KEY)?.lines().any(|it| it == HANDS_OVER) {
+                json!({SECRET_ANNOTATION: self.hand_over(node, &token).await?})
+            } else {
+                json!({labels::NODE_CHECKSUM: secret.annotations().get(labels::SCRIPT_CHECKSUM)})
+            };
+            let patch = json!({"metadata": {"annotations": annotations}});
             let nodes = Api::<NodeMeta>::all(self.admin.clone());
             nodes.patch(&node.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
         }
         Ok(Action::requeue(25 * RETRY_PERIOD))
     }
 
-    async fn download(&self, node: &NodeMeta, secret_name: &str) -> Result<Secret, Error> {
+    /// Leaves the node's folder as the script would, and gives the key of its agent. The script
+    /// carries the same configuration as that key's secret.
+    async fn hand_over(&self, node: &NodeMeta, token: &str) -> Result<String, Error> {
+        let key = Mode::AgentV1.key_of_node(node.labels()).map_err(Error::Configuration)?;
+        let key = key.unwrap_or_default();
+        let secret = Api::namespaced(self.admin.clone(), KUBE_SYSTEM).get(&key).await?;
+        let config = text(&secret, CONFIG_KEY)?;
+        let install = || {
+            let machine = self.folders.claim(node)?;
+            if !machine.path(CONFIG_V1_PATH)?.exists() {
+                let unit = format!("{UNIT_FOLDER}/{DOWNLOADER}.service");
+                machine.write(&unit, b"# simulated\n", 0o644)?;
+                let stored = format!("/var/lib/{DOWNLOADER}/credentials/token");
+                machine.write(&stored, token.as_bytes(), 0o600)?;
+                super::install(&machine, &serde_saphyr::from_str(&config)?, &[])?;
+            }
+            anyhow::Ok(key)
+        };
+        install().map_err(|error| Error::Configuration(format!("{error:#}")))
+    }
+
+    /// Gives the secret, and the token that it was read with.
+    async fn download(
+        &self,
+        node: &NodeMeta,
+        secret_name: &str,
+    ) -> Result<(Secret, String), Error> {
         let credentials = || self.credentials.lock().unwrap_or_else(PoisonError::into_inner);
         let stored = credentials().remove(&node.name_any());
         let token = match stored {
@@ -99,26 +130,15 @@ impl Nodes {
             None => self.bootstrap(node).await?,
         };
         let secret = self.secrets_as(&token)?.get(secret_name).await?;
-        credentials().insert(node.name_any(), token);
-        Ok(secret)
+        credentials().insert(node.name_any(), token.clone());
+        Ok((secret, token))
     }
 
     /// Trades a bootstrap token of the node's own for the downloader's ServiceAccount token.
     async fn bootstrap(&self, node: &NodeMeta) -> Result<String, Error> {
-        // The UID is random, and the same in every attempt.
-        let random = checksum::sha256(node.uid().unwrap_or_default());
-        let (id, password) = (&random[..6], &random[6..22]);
-        let name = format!("bootstrap-token-{id}");
-        let secret = json!({
-            "apiVersion": "v1", "kind": "Secret", "type": "bootstrap.kubernetes.io/token",
-            "metadata": {"name": name},
-            "stringData": {
-                "token-id": id, "token-secret": password, "usage-bootstrap-authentication": "true",
-            },
-        });
-        let secrets = Api::<Secret>::namespaced(self.admin.clone(), KUBE_SYSTEM);
-        secrets.patch(&name, &PatchParams::apply("machines"), &Patch::Apply(secret)).await?;
-        let as_node = self.secrets_as(&format!("{id}.{password}"))?;
+        let token = BootstrapToken::of(node, &self.admin);
+        token.issue().await?;
+        let as_node = self.secrets_as(&token.text())?;
         let mut answer = as_node.get(DOWNLOADER).await;
         // The API server takes a moment to learn of a new token.
         for pause in (0..7).map(|attempt| Duration::from_millis(10 << attempt)) {
@@ -127,7 +147,7 @@ impl Nodes {
                 answer = as_node.get(DOWNLOADER).await;
             }
         }
-        secrets.delete_opt(&name, &DeleteParams::default()).await?;
+        token.revoke().await?;
         text(&answer?, token::DATA_KEY)
     }
 
