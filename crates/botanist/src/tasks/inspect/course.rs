@@ -116,7 +116,8 @@ impl Inventory {
             _ => running_executor.map(|_| Rights::HandOver),
         };
 
-        let mut stages = op.options.rollout.stages(&op.input).map_err(|why| refuse(why.to_string()))?;
+        let mut stages =
+            op.options.rollout.stages(&op.input).map_err(|why| refuse(why.to_string()))?;
         let revision = (!stages.early.is_empty()).then(|| blueprint.revision(configs));
         let revision = revision.transpose().map_err(refuse)?;
         let rolled_out =
