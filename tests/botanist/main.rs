@@ -7,6 +7,7 @@ mod chaos;
 mod commands;
 mod controller;
 mod harness;
+mod init;
 mod known_answers;
 mod node_scripts;
 mod observing;

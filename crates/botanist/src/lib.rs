@@ -15,6 +15,7 @@
 
 mod flows;
 mod images;
+mod init;
 mod input;
 mod operation;
 mod options;
@@ -26,6 +27,7 @@ pub use gardener_api::Mode;
 
 pub use crate::flows::reconcile_flow;
 pub use crate::images::{ImageReference, ImageVector};
+pub use crate::init::{Init, InitInput, init_flow};
 pub use crate::input::{Diagnostic, Diagnostics, Input, Manifests};
 pub use crate::operation::{Notes, Operation, REFUSED, ShootAccess};
 pub use crate::options::{ApiServerUrl, InvalidOption, Options};

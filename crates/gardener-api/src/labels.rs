@@ -56,4 +56,6 @@ pub mod sandbox {
     pub const PODS: &str = "sandbox.espalier.dev/pods";
     /// The default service network. May list one range for each IP family, separated by commas.
     pub const SERVICES: &str = "sandbox.espalier.dev/services";
+    /// The reason of a condition that a sandbox has made up.
+    pub const SIMULATED: &str = "Simulated";
 }

@@ -4,6 +4,8 @@ use crate::{Version, checksum};
 
 /// The shoot's namespace for everything that nodes read.
 pub const KUBE_SYSTEM: &str = "kube-system";
+/// The resource manager's Deployment, ServiceAccount and Lease.
+pub const RESOURCE_MANAGER: &str = "gardener-resource-manager";
 /// The downloader's ServiceAccount, Role and token secret in the shoot.
 pub const DOWNLOADER: &str = "cloud-config-downloader";
 /// The node agent's ServiceAccount and token secret, and the prefix of its pool keys.

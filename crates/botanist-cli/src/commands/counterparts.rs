@@ -7,6 +7,7 @@ use anyhow::Context;
 use flow_kube::Lease;
 use gardener_api::extensions::OperatingSystemConfig;
 use gardener_api::garden::is_dns_subdomain;
+use gardener_api::names::RESOURCE_MANAGER;
 use gardener_api::resources::{ALL_CLASSES, DEFAULT_CLASS, ManagedResource};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Client, Resource};
@@ -138,8 +139,8 @@ impl ResourceManagerArgs {
     /// It has the name of Gardener's own, so the two never serve one namespace at the same time.
     fn lease(&self, seed: &Client) -> Lease {
         let name = match self.class.as_str() {
-            DEFAULT_CLASS | ALL_CLASSES => "gardener-resource-manager".to_owned(),
-            class => format!("gardener-resource-manager-{class}"),
+            DEFAULT_CLASS | ALL_CLASSES => RESOURCE_MANAGER.to_owned(),
+            class => format!("{RESOURCE_MANAGER}-{class}"),
         };
         let namespace = self.lease_namespace.as_deref().or(self.seed.namespace.as_deref());
         Lease::new(seed.clone(), namespace.unwrap_or(seed.default_namespace()), &name)

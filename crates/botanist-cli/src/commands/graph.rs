@@ -24,6 +24,7 @@ pub(crate) struct Args {
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum FlowName {
     Reconcile,
+    Init,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -36,10 +37,11 @@ enum Format {
 }
 
 pub(crate) fn run(args: &Args) -> exit::Result {
-    let flow = match args.flow {
-        FlowName::Reconcile => botanist::reconcile_flow(),
+    let outline = match args.flow {
+        FlowName::Reconcile => botanist::reconcile_flow().map(|flow| flow.outline()),
+        FlowName::Init => botanist::init_flow().map(|flow| flow.outline()),
     };
-    let outline = flow.map_err(exit::Error::failed)?.outline();
+    let outline = outline.map_err(exit::Error::failed)?;
     let picture = Picture::new(&outline).all_edges(args.all_edges);
     output::print(&match args.format {
         Format::Dot => picture.dot(),

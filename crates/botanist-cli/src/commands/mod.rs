@@ -3,6 +3,7 @@
 mod controller;
 mod counterparts;
 mod graph;
+mod init;
 mod input;
 mod manifests;
 mod reconcile;
@@ -23,6 +24,8 @@ pub(crate) enum Command {
     Controller(controller::Args),
     /// Print the Deployment and the RBAC that run the controller
     Manifests(manifests::Args),
+    /// Make a running cluster its own seed, with the extensions that its Shoot needs
+    Init(init::Args),
     /// Run a seed and a shoot API server on loopback, with simulated machines, until signalled
     Sandbox(sandbox::Args),
     /// Apply a seed's ManagedResources to a shoot, and keep its access tokens fresh
@@ -39,6 +42,7 @@ impl Command {
             Self::Graph(args) => graph::run(&args),
             Self::Controller(args) => controller::run(args).await,
             Self::Manifests(args) => manifests::run(&args),
+            Self::Init(args) => init::run(args).await,
             Self::Sandbox(args) => sandbox::run(args).await,
             Self::ResourceManager(args) => counterparts::resource_manager(args).await,
             Self::OsGardenlinux(args) => counterparts::os_gardenlinux(args).await,

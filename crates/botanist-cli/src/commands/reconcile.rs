@@ -102,7 +102,7 @@ pub(crate) async fn run(mut args: Args) -> exit::Result {
 }
 
 /// A run that was refused has changed nothing, which makes it bad usage rather than a failure.
-fn refusal(report: &Report) -> exit::Result {
+pub(super) fn refusal(report: &Report) -> exit::Result {
     let mut errors = report.failures().into_iter().filter_map(|task| task.error());
     match errors.find(|error| error.codes().iter().any(|code| code == botanist::REFUSED)) {
         Some(error) => Err(exit::Error::usage(anyhow!("{}", error.message()))),

@@ -1,5 +1,6 @@
 //! A throwaway Gardener landscape: a real seed and shoot API server, and botanist's counterparts.
 
+mod bootstrap;
 mod crds;
 mod machines;
 mod nodes;
@@ -138,6 +139,7 @@ impl Landscape {
     /// Runs the counterparts on the current runtime, until the result is dropped.
     pub fn serve(&self, options: &Options) -> Result<JoinSet<()>> {
         let mut tasks = JoinSet::new();
+        bootstrap::serve(self, options, &mut tasks)?;
         for counterpart in Counterpart::ALL.into_iter().filter(|c| !options.without.contains(c)) {
             let seed = self.seed().user(counterpart.user())?.client()?;
             let shoot_user = self.shoot().user(counterpart.user())?;
@@ -146,7 +148,8 @@ impl Landscape {
                 Counterpart::ResourceManager => {
                     let mut settings = resource_manager::Options::default();
                     settings.sync_period = options.sync_period.unwrap_or(settings.sync_period);
-                    tasks.spawn(resource_manager::run(seed, shoot, settings));
+                    let usual = resource_manager::run(seed.clone(), shoot, settings);
+                    tasks.spawn(bootstrap::until_begun(seed, usual));
                 }
                 Counterpart::OsGardenlinux => {
                     let mut options = os_gardenlinux::Options::default();

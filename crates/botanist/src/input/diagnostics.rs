@@ -19,6 +19,10 @@ impl Diagnostic {
         let (source, message) = (source.to_string(), message.to_string());
         Self { source, position: None, field: String::new(), message }
     }
+
+    pub(crate) fn field(&self) -> &str {
+        &self.field
+    }
 }
 
 impl fmt::Display for Diagnostic {
@@ -44,6 +48,12 @@ impl Diagnostics {
         errors.sort();
         errors.dedup();
         if errors.is_empty() { Ok(()) } else { Err(Self(errors)) }
+    }
+
+    pub(crate) fn and(mut self, more: Vec<Diagnostic>) -> Self {
+        self.0.extend(more);
+        self.0.sort();
+        self
     }
 }
 

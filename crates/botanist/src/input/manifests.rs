@@ -24,10 +24,22 @@ pub struct Manifests {
 impl Manifests {
     /// Reads files, folders (with their subfolders) and `-`, which is standard input.
     pub fn load(paths: &[PathBuf]) -> Result<Self, Diagnostics> {
+        Self::load_sharing(paths, Some)
+    }
+
+    /// Shows each document to `other` first, which keeps it or gives it back.
+    pub(crate) fn load_sharing(
+        paths: &[PathBuf],
+        mut other: impl FnMut(Document) -> Option<Document>,
+    ) -> Result<Self, Diagnostics> {
         let mut sorter = Sorter::default();
         for path in files::find(paths)? {
             match files::read(&path).and_then(|text| document::parse(&files::name(&path), &text)) {
-                Ok(documents) => documents.into_iter().for_each(|document| sorter.add(document)),
+                Ok(documents) => documents
+                    .into_iter()
+                    .flat_map(Document::unpack)
+                    .filter_map(&mut other)
+                    .for_each(|document| sorter.add(document)),
                 Err(error) => sorter.add_unreadable(error),
             }
         }

@@ -23,7 +23,7 @@ pub struct Input {
     pub(crate) shoot: Manifest<Shoot>,
     pub(crate) profile: Manifest<CloudProfile>,
     pub(crate) seed: Option<Manifest<Seed>>,
-    project: String,
+    pub(crate) project: String,
     origin: Origin,
     seed_namespace: String,
     warnings: Vec<Diagnostic>,

@@ -184,22 +184,27 @@ impl Delivery {
                 "something else has changed its secrets since",
             ));
         }
-        let observed = live.status.as_ref().and_then(|status| status.observed_generation);
-        let is_current = observed == live.metadata.generation;
-        // A resource manager that fails to apply says why, but observes no generation.
-        for type_ in [APPLIED, HEALTHY] {
-            match live.condition(type_) {
-                Some(condition) if condition.status != ConditionStatus::True => {
-                    let (status, message) = (&condition.status, &condition.message);
-                    return Check::waiting(format!("{type_} is {status}: {message}"));
-                }
-                None if is_current => return Check::waiting(format!("{type_} is not known yet")),
-                _ => {}
+        is_healthy(live)
+    }
+}
+
+/// Ready once the latest generation is applied and healthy.
+pub(crate) fn is_healthy(live: &ManagedResource) -> Check {
+    let observed = live.status.as_ref().and_then(|status| status.observed_generation);
+    let is_current = observed == live.metadata.generation;
+    // A resource manager that fails to apply says why, but observes no generation.
+    for type_ in [APPLIED, HEALTHY] {
+        match live.condition(type_) {
+            Some(condition) if condition.status != ConditionStatus::True => {
+                let (status, message) = (&condition.status, &condition.message);
+                return Check::waiting(format!("{type_} is {status}: {message}"));
             }
+            None if is_current => return Check::waiting(format!("{type_} is not known yet")),
+            _ => {}
         }
-        match is_current {
-            true => Check::ready(),
-            false => Check::waiting("the resource manager has not applied its new content"),
-        }
+    }
+    match is_current {
+        true => Check::ready(),
+        false => Check::waiting("the resource manager has not applied its new content"),
     }
 }

@@ -9,7 +9,7 @@ mod extension;
 pub(crate) mod inspect;
 pub(crate) mod migration;
 pub(crate) mod nodes;
-mod objects;
+pub(crate) mod objects;
 pub(crate) mod stages;
 pub(crate) mod teardown;
 pub(crate) mod tokens;
@@ -21,7 +21,9 @@ type Result<T = (), E = flow::TaskError> = std::result::Result<T, E>;
 const PARALLEL_REQUESTS: usize = 8;
 
 /// Awaits `requests` a few at a time, and gives their results in order.
-async fn in_parallel<T>(requests: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+pub(crate) async fn in_parallel<T>(
+    requests: Vec<impl Future<Output = Result<T>>>,
+) -> Result<Vec<T>> {
     use futures::{StreamExt, TryStreamExt};
     futures::stream::iter(requests).buffered(PARALLEL_REQUESTS).try_collect().await
 }

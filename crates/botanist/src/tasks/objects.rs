@@ -17,7 +17,7 @@ use super::Result;
 /// itself cannot tell whether we have something new to say.
 const LAST_SENT: &str = "botanist.espalier.dev/last-sent";
 
-pub(super) trait Object:
+pub(crate) trait Object:
     Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static
 {
 }
@@ -34,22 +34,22 @@ impl<K> Object for K where
 {
 }
 
-pub(super) fn is_ours(object: &impl Resource) -> bool {
+pub(crate) fn is_ours(object: &impl Resource) -> bool {
     object.labels().get(OWNED.0).is_some_and(|value| value == OWNED.1)
 }
 
 /// Selects our objects among those that match `selector`, which may be empty.
-pub(super) fn ours(selector: &str) -> ListParams {
+pub(crate) fn ours(selector: &str) -> ListParams {
     ListParams::default()
         .labels(format!("{}={},{selector}", OWNED.0, OWNED.1).trim_end_matches(','))
 }
 
-pub(super) fn describe<K: Resource<DynamicType = ()>>(object: &K) -> String {
+pub(crate) fn describe<K: Resource<DynamicType = ()>>(object: &K) -> String {
     let namespace = object.namespace().map(|namespace| namespace + "/").unwrap_or_default();
     format!("{} {namespace}{}", K::kind(&()), object.name_any())
 }
 
-pub(super) fn foreign_objects(descriptions: &[String]) -> String {
+pub(crate) fn foreign_objects(descriptions: &[String]) -> String {
     const NAMED: usize = 12;
     let mut list: String = descriptions.iter().take(NAMED).map(|d| format!("\n  {d}")).collect();
     if descriptions.len() > NAMED {
@@ -63,7 +63,7 @@ pub(super) fn foreign_objects(descriptions: &[String]) -> String {
 }
 
 /// Records on `desired` a digest of it, and of the `context` that its reader also depends on.
-pub(super) fn stamp<K: Object>(desired: &mut K, context: impl Serialize) -> Result {
+pub(crate) fn stamp<K: Object>(desired: &mut K, context: impl Serialize) -> Result {
     let mut content = serde_json::to_value((&*desired, context)).map_err(TaskError::severe)?;
     content.sort_all_objects();
     let digest = format!("v1:{:.32}", checksum::sha256(content.to_string()));
@@ -71,17 +71,17 @@ pub(super) fn stamp<K: Object>(desired: &mut K, context: impl Serialize) -> Resu
     Ok(())
 }
 
-pub(super) fn last_sent(object: &impl Resource) -> Option<&String> {
+pub(crate) fn last_sent(object: &impl Resource) -> Option<&String> {
     object.annotations().get(LAST_SENT)
 }
 
 /// Whether `live` is ours, and came from the same content as the stamped `desired`.
-pub(super) fn was_sent<K: Object>(desired: &K, live: &K) -> bool {
+pub(crate) fn was_sent<K: Object>(desired: &K, live: &K) -> bool {
     is_ours(live) && last_sent(live) == last_sent(desired)
 }
 
 /// The object that a write of this name would replace.
-pub(super) async fn claim<K: Object>(api: &Api<K>, name: &str, adopt: bool) -> Result<Option<K>> {
+pub(crate) async fn claim<K: Object>(api: &Api<K>, name: &str, adopt: bool) -> Result<Option<K>> {
     match api.get_opt(name).await.classify()? {
         Some(live) if !adopt && !is_ours(&live) => {
             Err(TaskError::severe(foreign_objects(&[describe(&live)])))
@@ -95,7 +95,7 @@ pub(super) async fn claim<K: Object>(api: &Api<K>, name: &str, adopt: bool) -> R
 
 /// Creates `desired`, or replaces everything in `live` but others' metadata. If `live` has
 /// changed since it was read, this fails as a conflict and the task starts over.
-pub(super) async fn write<K: Object>(api: &Api<K>, mut desired: K, live: Option<&K>) -> Result {
+pub(crate) async fn write<K: Object>(api: &Api<K>, mut desired: K, live: Option<&K>) -> Result {
     let params = PostParams { field_manager: Some(OWNED.1.to_owned()), ..PostParams::default() };
     let written = match live {
         None => api.create(&params, &desired).await,
@@ -116,7 +116,7 @@ pub(super) async fn write<K: Object>(api: &Api<K>, mut desired: K, live: Option<
 
 /// Writes `desired`, unless the live object has all its labels and annotations. That suits an
 /// object whose name follows from its content, and one that has no content.
-pub(super) async fn ensure<K: Object>(api: &Api<K>, desired: K, adopt: bool) -> Result {
+pub(crate) async fn ensure<K: Object>(api: &Api<K>, desired: K, adopt: bool) -> Result {
     match claim(api, &desired.name_any(), adopt).await? {
         Some(live) if keeps_marks(&desired, &live) => Ok(()),
         live => write(api, desired, live.as_ref()).await,
@@ -129,7 +129,7 @@ fn keeps_marks<K: Object>(desired: &K, live: &K) -> bool {
 }
 
 /// Deletes the very object that was `listed` as ours, and no successor of the same name.
-pub(super) async fn delete<K: Object>(api: &Api<K>, listed: &impl Resource) -> Result {
+pub(crate) async fn delete<K: Object>(api: &Api<K>, listed: &impl Resource) -> Result {
     let preconditions = Preconditions { uid: listed.uid(), resource_version: None };
     let params = DeleteParams::default().preconditions(preconditions);
     api.delete_opt(&listed.name_any(), &params).await.classify().map(drop)

@@ -1,0 +1,129 @@
+//! Turns an extension's chart into a ManagedResource.
+
+use flow::ResultExt;
+use gardener_api::resources::stream;
+use gardener_api::{checksum, labels};
+use k8s_openapi::api::core::v1::Namespace;
+use serde_json::{Value, json};
+
+use super::component::Component;
+use super::inspect::Plan;
+use super::selection::Controller;
+use super::{Init, Result, helm, host, owned, ports};
+use crate::operation::refuse;
+
+/// The Gardener whose objects the cluster gets. Charts may compare against it.
+pub(super) const GARDENER_VERSION: &str = "v1.149.3";
+pub(super) const INSTALLATION_LABEL: &str = "controllerinstallation-name";
+const HIGH_AVAILABILITY: &str = "high-availability-config.resources.gardener.cloud";
+
+#[derive(Clone)]
+pub(super) struct Rendered(Component);
+
+pub(super) fn namespace(name: &str) -> String {
+    format!("extension-{name}")
+}
+
+pub(super) async fn render(init: &Init, plan: &Plan, controller: &Controller) -> Result<Rendered> {
+    let (name, seed_name) = (controller.name.as_str(), init.input.shoot.name());
+    let seed_name = plan.seed["metadata"]["name"].as_str().unwrap_or(seed_name);
+    let (namespace, ports) = (namespace(name), plan.ports.get(name).cloned().unwrap_or_default());
+    let mut values = controller.values.clone();
+    overlay(&mut values, json!({"gardener": gardener_values(&plan.seed), "usablePorts": ports}));
+
+    let archive = helm::fetch(&controller.chart).await?;
+    let text = helm::template(&archive, [name, &namespace, &plan.server_version], &values).await?;
+    let parsed = tokio::task::spawn_blocking(move || manifests(&text)).await.severe()?;
+    let mut objects =
+        parsed.map_err(|cause| refuse(format!("the chart of {name} yields {cause}")))?;
+    objects.iter_mut().for_each(|object| host::adapt(object, &namespace, seed_name));
+
+    let metadata = json!({
+        "name": name,
+        "labels": {INSTALLATION_LABEL: name, labels::ROLE: "seed-system-component"},
+        "annotations": {ports::ANNOTATION: ports::note(&ports)},
+    });
+    let ours = env!("CARGO_PKG_VERSION");
+    let source = json!([checksum::sha256(&archive), values, plan.server_version, ours]);
+    let resource = json!({"metadata": metadata, "spec": {"class": "seed"}});
+    Component::new(resource, "", &objects, &source).map(Rendered)
+}
+
+impl Rendered {
+    pub(super) fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    pub(super) async fn install(&self, init: &Init) -> Result {
+        let metadata = json!({
+            "name": namespace(self.name()),
+            "labels": {
+                labels::ROLE: "extension",
+                "controllerregistration.core.gardener.cloud/name": self.name(),
+                format!("{HIGH_AVAILABILITY}/consider"): "true",
+            },
+            "annotations": {format!("{HIGH_AVAILABILITY}/zones"): ""},
+        });
+        init.put::<Namespace>(&init.all(), owned(json!({"metadata": metadata}))?).await?;
+        self.0.install(init).await
+    }
+}
+
+fn manifests(text: &[u8]) -> Result<Vec<Value>, String> {
+    let unpack = |mut document: Value| match document["kind"] == "List" {
+        true => serde_json::from_value(document["items"].take()).unwrap_or_default(),
+        false => vec![document],
+    };
+    let objects: Vec<_> = stream::documents(text)?.into_iter().flat_map(unpack).collect();
+    let is_whole = |object: &Value| {
+        let fields = [&object["apiVersion"], &object["kind"], &object["metadata"]["name"]];
+        fields.iter().all(|field| field.as_str().is_some_and(|text| !text.is_empty()))
+    };
+    match objects.iter().position(|object| !is_whole(object)) {
+        Some(index) => Err(format!("no apiVersion, kind or name in its object {}", index + 1)),
+        None => Ok(objects),
+    }
+}
+
+/// What gardenlet tells every chart.
+fn gardener_values(seed: &Value) -> Value {
+    let (metadata, spec) = (&seed["metadata"], &seed["spec"]);
+    let mut taints = spec["taints"].as_array().into_iter().flatten();
+    let or_empty = |value: &Value| if value.is_null() { json!({}) } else { value.clone() };
+    let identity = &seed["status"]["clusterIdentity"];
+    let mut facts = json!({
+        "name": metadata["name"],
+        "clusterIdentity": identity,
+        "annotations": or_empty(&metadata["annotations"]),
+        "labels": or_empty(&metadata["labels"]),
+        "provider": spec["provider"]["type"],
+        "region": spec["provider"]["region"],
+        "volumeProvider": spec["volume"]["providers"][0]["name"].as_str().unwrap_or_default(),
+        "volumeProviders": spec["volume"]["providers"],
+        "protected": taints.any(|taint| taint["key"] == "seed.gardener.cloud/protected"),
+        "visible": spec["settings"]["scheduling"]["visible"] != false,
+        "taints": spec["taints"],
+        "networks": or_empty(&spec["networks"]),
+        "blockCIDRs": spec["networks"]["blockCIDRs"],
+        "spec": spec,
+    });
+    if let Some(domain) = spec["ingress"].get("domain") {
+        facts["ingressDomain"] = domain.clone();
+    }
+    json!({
+        "version": GARDENER_VERSION,
+        "selfHostedShootCluster": true,
+        "garden": {"clusterIdentity": identity},
+        "gardenlet": {"featureGates": {}},
+        "seed": facts,
+    })
+}
+
+fn overlay(base: &mut Value, over: Value) {
+    match over {
+        Value::Object(entries) if base.is_object() => {
+            entries.into_iter().for_each(|(key, value)| overlay(&mut base[key], value));
+        }
+        other => *base = other,
+    }
+}

@@ -1,0 +1,155 @@
+//! Works out which extension controllers a Shoot needs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gardener_api::garden::{Field, Shoot};
+use serde_json::Value;
+
+use super::input::{Catalogue, InitInput, Placed, base64};
+use super::kinds::{Helm, Offer, Registration};
+use crate::{Diagnostic, Diagnostics};
+
+const EXTENSION: &str = "Extension";
+
+/// By kind and type, the field of the Shoot that asks for it.
+type Required = BTreeMap<(&'static str, String), Field>;
+
+pub(super) struct Selection {
+    pub(super) controllers: Vec<Controller>,
+    /// Needed, but with no chart to install.
+    pub(super) chartless: Vec<String>,
+    /// The enabled types of the kind `Extension`.
+    pub(super) extension_types: Vec<String>,
+}
+
+#[derive(Clone)]
+pub(super) struct Controller {
+    pub(super) name: String,
+    pub(super) chart: Chart,
+    pub(super) values: Value,
+}
+
+#[derive(Clone)]
+pub(super) enum Chart {
+    Archive(Vec<u8>),
+    Registry { address: String, credentials: Option<Vec<u8>> },
+}
+
+pub(super) fn select(input: &InitInput, shoot: &Shoot) -> Result<Selection, Diagnostics> {
+    let required = required(input, shoot);
+    let is_required = |offer: &Offer| required.keys().any(|pair| offers(offer, pair));
+    let mut errors = Vec::new();
+    for (pair, field) in &required {
+        if !all_offers(input).any(|offer| offers(offer, pair)) {
+            let (kind, type_) = pair;
+            let message = format!("no ControllerRegistration in the input offers {kind}/{type_}");
+            errors.push(input.shoot.at(field, message));
+        }
+    }
+    let (mut controllers, mut chartless) = (Vec::new(), Vec::new());
+    for placed in &input.catalogue.registrations {
+        let Registration { metadata, spec } = &placed.object;
+        if spec.deployment.policy == "Always" || spec.resources.iter().any(is_required) {
+            match controller(&input.catalogue, placed) {
+                Ok(Some(controller)) => controllers.push(controller),
+                Ok(None) => chartless.push(metadata.name.clone()),
+                Err(error) => errors.push(error),
+            }
+        }
+    }
+    Diagnostics::check(errors)?;
+    let types = required.into_keys().filter(|(kind, _)| *kind == EXTENSION);
+    Ok(Selection { controllers, chartless, extension_types: types.map(|pair| pair.1).collect() })
+}
+
+fn all_offers(input: &InitInput) -> impl Iterator<Item = &Offer> {
+    input.catalogue.registrations.iter().flat_map(|placed| &placed.object.spec.resources)
+}
+
+fn offers(offer: &Offer, (kind, type_): &(&str, String)) -> bool {
+    offer.kind == *kind && offer.type_ == *type_
+}
+
+fn required(input: &InitInput, shoot: &Shoot) -> Required {
+    let (extras, mut required) = (&input.extras.spec, Required::new());
+    let mut need = |kind, type_: &str, field: Field| {
+        if !type_.is_empty() {
+            required.entry((kind, type_.to_owned())).or_insert(field);
+        }
+    };
+    let has_pools = !shoot.pools().is_empty();
+    if has_pools {
+        let hosts_itself = extras.provider.workers.iter().any(|pool| pool.control_plane.is_some());
+        let kinds = ["ControlPlane", "Infrastructure", "Worker"];
+        for kind in kinds.into_iter().take(if hosts_itself { 1 } else { 3 }) {
+            need(kind, &shoot.spec.provider.type_, Field::new("spec.provider.type"));
+        }
+        need("Network", &shoot.spec.networking.type_, Field::new("spec.networking.type"));
+    }
+    for (index, pool) in shoot.pools().iter().enumerate() {
+        let at = Field::new("spec.provider.workers").index(index);
+        let image = at.key("machine").key("image").key("name");
+        need("OperatingSystemConfig", &pool.machine.image.name, image);
+        for (index, runtime) in pool.cri.container_runtimes.iter().enumerate() {
+            let at = at.key("cri").key("containerRuntimes").index(index);
+            need("ContainerRuntime", &runtime.type_, at);
+        }
+    }
+    for (index, provider) in extras.dns.providers.iter().enumerate() {
+        if provider.primary && provider.type_ != "unmanaged" {
+            need("DNSRecord", &provider.type_, Field::new("spec.dns.providers").index(index));
+        }
+    }
+    let mut disabled = BTreeSet::new();
+    for (index, extension) in extras.extensions.iter().enumerate() {
+        match extension.disabled {
+            true => drop(disabled.insert(&extension.type_)),
+            false => need(EXTENSION, &extension.type_, Field::new("spec.extensions").index(index)),
+        }
+    }
+    for offer in all_offers(input).filter(|offer| offer.kind == EXTENSION) {
+        let is_automatic = offer.globally_enabled || offer.auto_enable.iter().any(|c| c == "shoot");
+        let fits = has_pools || offer.workerless_supported;
+        if is_automatic && fits && !disabled.contains(&offer.type_) {
+            need(EXTENSION, &offer.type_, Field::default());
+        }
+    }
+    required
+}
+
+fn controller(
+    catalogue: &Catalogue,
+    Placed { object: registration, origin }: &Placed<Registration>,
+) -> Result<Option<Controller>, Diagnostic> {
+    let at = Field::new("spec.deployment.deploymentRefs");
+    let [reference] = &registration.spec.deployment.deployment_refs[..] else {
+        return Err(origin.at(&at, "must name exactly one ControllerDeployment"));
+    };
+    let mut deployments = catalogue.deployments.iter();
+    let Some(deployment) = deployments.find(|d| d.object.metadata.name == reference.name) else {
+        let message = format!("the input has no ControllerDeployment {:?}", reference.name);
+        return Err(origin.at(&at.index(0), message));
+    };
+    let Some(helm) = &deployment.object.helm else { return Ok(None) };
+    let chart = chart(catalogue, helm)
+        .map_err(|(field, message)| deployment.origin.at(&Field::new(field), message))?;
+    let values = helm.values.clone().into_iter().collect();
+    Ok(Some(Controller { name: registration.metadata.name.clone(), chart, values }))
+}
+
+fn chart(catalogue: &Catalogue, helm: &Helm) -> Result<Chart, (&'static str, String)> {
+    const GZIP: [u8; 2] = [0x1f, 0x8b];
+    if !helm.raw_chart.is_empty() {
+        let archive = base64(&helm.raw_chart).filter(|bytes| bytes.starts_with(&GZIP));
+        let problem = "must be the base64 of a chart's .tgz archive";
+        return archive.map(Chart::Archive).ok_or(("helm.rawChart", problem.into()));
+    }
+    let repository = helm.oci_repository.as_ref();
+    let repository = repository.ok_or(("helm", "needs rawChart or ociRepository".into()))?;
+    let problem = "needs HOST/PATH with a digest, or with a tag that is a version such as v1.2.3";
+    let address = repository.address().ok_or(("helm.ociRepository", problem.into()))?;
+    let secret = repository.pull_secret_ref.as_ref();
+    let credentials = secret.map(|secret| catalogue.credentials(&secret.name)).transpose();
+    let credentials = credentials.map_err(|cause| ("helm.ociRepository.pullSecretRef", cause))?;
+    Ok(Chart::Registry { address, credentials })
+}
