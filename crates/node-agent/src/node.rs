@@ -30,6 +30,8 @@ use crate::watch::{self, Pauses, Rejected};
 
 const LEASE_SECONDS: i32 = 40;
 const RENEWAL_PERIOD: Duration = Duration::from_secs(10);
+/// After so many in a row, the agent asks for its Lease only rarely.
+const MAX_DENIALS: u64 = 12;
 
 type NodeMeta = PartialObjectMeta<Node>;
 
@@ -168,24 +170,33 @@ impl OwnNode {
     }
 
     pub(crate) async fn renew_lease(&self) -> Infallible {
-        let (mut views, mut known, mut failures) = (self.views(), None, 0);
+        let (mut views, mut known, mut denials) = (self.views(), None, 0);
+        let mut pauses = Pauses::new(Duration::from_millis(100), RENEWAL_PERIOD);
         loop {
             let node = views.wait_for(Option::is_some).await.ok().and_then(|view| view.clone());
-            let mut pause = RENEWAL_PERIOD;
             match self.put_lease(&node.unwrap_or_default(), known.take()).await {
-                Ok(lease) => (known, failures) = (Some(lease), 0),
-                Err(error) => {
-                    // Gardener v1.85 has no such Lease, and gives no right to it.
-                    let is_denied = matches!(&error, kube::Error::Api(it) if it.code == 403);
-                    if is_denied && failures >= 6 {
-                        pause *= 60;
-                    } else if failures == 3 {
-                        tracing::warn!("cannot renew the Lease: {}", explain(error));
+                Ok(lease) => {
+                    (known, denials) = (Some(lease), 0);
+                    pauses.reset();
+                    sleep(RENEWAL_PERIOD).await;
+                }
+                // Gardener v1.85 has no such Lease, and gives no right to it.
+                Err(kube::Error::Api(status)) if status.code == 403 => {
+                    denials += 1;
+                    if denials == MAX_DENIALS {
+                        tracing::info!("the agent has no right to its Lease");
                     }
-                    failures += 1;
+                    if denials < MAX_DENIALS {
+                        pauses.pause().await
+                    } else {
+                        sleep(flow::mins(5)).await
+                    }
+                }
+                Err(error) => {
+                    pauses.log(&explain(error).context("cannot renew the Lease"));
+                    pauses.pause().await;
                 }
             }
-            sleep(pause).await;
         }
     }
 

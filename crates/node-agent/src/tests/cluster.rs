@@ -7,14 +7,14 @@ use gardener_api::labels;
 use gardener_api::node_agent::{self as wire, BOOTSTRAP_TOKEN_PATH, TOKEN_PATH, UNIT};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Event, Node, Secret};
+use k8s_openapi::api::core::v1::{Event, Node, Secret, ServiceAccount};
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use sandbox::{Cluster, Sandbox, User};
 use tokio::task::JoinSet;
 
 use super::*;
-use crate::credentials::KUBELET_BOOTSTRAP_KUBECONFIG;
+use crate::credentials::{KUBELET_BOOTSTRAP_KUBECONFIG, secrets};
 use crate::node::OwnNode;
 use crate::settings::{Location, Settings};
 
@@ -49,8 +49,11 @@ async fn account(cluster: &Cluster, name: &str, rules: Value) -> User {
 
 impl Site {
     async fn new(name: &'static str) -> Self {
+        Self::in_cluster(name, Sandbox::shared().await.unwrap().first()).await
+    }
+
+    async fn in_cluster(name: &'static str, cluster: &'static Cluster) -> Self {
         let _turn = TURN.lock().await;
-        let cluster = Sandbox::shared().await.unwrap().first();
         let rules = json!([
             {
                 "apiGroups": [""], "resources": ["secrets"], "verbs": ["get", "list", "watch"],
@@ -237,6 +240,43 @@ async fn it_trades_the_downloaders_token_for_one_that_works_and_removes_the_down
 }
 
 #[tokio::test]
+async fn it_outlasts_an_outage_after_which_its_token_is_no_longer_accepted() {
+    let sandbox = Box::leak(Box::new(Sandbox::start().await.unwrap()));
+    let mut site = Site::in_cluster("outage", sandbox.first()).await;
+    let doomed = site.cluster.service_account("kube-system", "doomed").await.unwrap();
+    site.cluster.grant_admin(&doomed).await.unwrap();
+    site.put_secret("gardener-node-agent", json!({"token": doomed.token()}), "").await;
+    site.rig.put(TOKEN_PATH, doomed.token());
+    site.start();
+    site.join("outage").await;
+    site.follows(&two_units("1", "1")).await;
+
+    site.cluster.stop();
+    site.rig.put(crate::downloader::TOKEN_PATH, site.cluster.admin().token());
+    // The agent cannot run while this blocks, so it finds all of it done.
+    let (cluster, token) = (site.cluster, site.account.token().to_owned());
+    let revoke = move || async move {
+        cluster.restart().await.unwrap();
+        let client = cluster.client().unwrap();
+        let accounts = Api::<ServiceAccount>::namespaced(client.clone(), "kube-system");
+        accounts.delete("doomed", &<_>::default()).await.unwrap();
+        let patch = Patch::Merge(json!({"stringData": {"token": token}}));
+        let params = PatchParams { field_manager: Some("test".into()), ..<_>::default() };
+        secrets(&client).patch("gardener-node-agent", &params, &patch).await.unwrap();
+        let as_doomed = secrets(&doomed.client().unwrap());
+        eventually("it is revoked", async || as_doomed.get("outage").await.is_err()).await;
+    };
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    std::thread::spawn(move || runtime().block_on(revoke())).join().unwrap();
+
+    site.admin = site.cluster.client().unwrap();
+    site.follows(&two_units("1", "2")).await;
+    assert_eq!(site.rig.text(TOKEN_PATH).unwrap(), site.account.token());
+    assert_eq!(site.rig.restarts(), ["a.service", "b.service", "b.service"]);
+    site.cluster.stop();
+}
+
+#[tokio::test]
 async fn the_restart_annotation_is_served_once_and_the_agent_goes_last() {
     let site = Site::running("restarts").await;
     site.rig.simulation.set_failing("a.service", true).unwrap();
@@ -286,7 +326,12 @@ async fn among_500_nodes_a_change_reaches_one_agent_and_none_polls() {
         let node = OwnNode::new(site.admin.clone(), site.rig.simulation.machine(host), &settings);
         views.push(node.views());
         site.agents.spawn(async move { drop(node.watch().await) });
-        views.last_mut().unwrap().wait_for(Option::is_some).await.unwrap();
+        if views.len() % 16 == 0 {
+            views.last_mut().unwrap().wait_for(Option::is_some).await.unwrap();
+        }
+    }
+    for view in &mut views {
+        view.wait_for(Option::is_some).await.unwrap();
     }
     site.annotate(&hosts[7], labels::RECONCILIATION_DELAY, "1m2.5s").await;
     views[7].wait_for(|it| it.as_ref().unwrap().delay == Some(flow::millis(62_500))).await.unwrap();
