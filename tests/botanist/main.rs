@@ -17,4 +17,5 @@ mod resource_manager;
 mod rollout;
 mod safety;
 mod scene;
+mod systemd;
 mod usage;

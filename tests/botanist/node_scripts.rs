@@ -5,14 +5,14 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use gardener_api::labels;
 use kube::ResourceExt;
 use serde_json::json;
 use tokio::process::Command;
 
-use crate::harness::{Ended, Process, patch, repository};
+use crate::harness::{Ended, Process, kubectl, patch, repository};
 use crate::scene::Scene;
 
 const STATE: &str = "var/lib/cloud-config-downloader";
@@ -63,12 +63,8 @@ impl Machine {
         self.read("calls")
     }
 
-    /// Boots from the pool's user data, with a token in it as the machine controller would put it.
     async fn boot(&self, scene: &Scene) {
-        let token = scene.working_bootstrap_token().await;
-        let user_data = scene.worker().await.spec.pools.remove(0).user_data.unwrap().0;
-        let user_data =
-            String::from_utf8(user_data).unwrap().replace("<<BOOTSTRAP_TOKEN>>", token.token());
+        let user_data = scene.user_data(NODE).await;
         let script = self.write("user-data", &user_data);
         self.run(&["bash", script.to_str().unwrap()]).await.succeeded();
     }
@@ -91,14 +87,6 @@ impl Machine {
         )
         .await;
     }
-}
-
-fn kubectl() -> PathBuf {
-    let folders =
-        std::env::var_os("KUBEBUILDER_ASSETS").into_iter().chain(std::env::var_os("PATH"));
-    let mut folders = folders.flat_map(|list| std::env::split_paths(&list).collect::<Vec<_>>());
-    let found = folders.find(|folder| Path::is_file(&folder.join("kubectl")));
-    found.expect("kubectl must be on PATH").join("kubectl")
 }
 
 #[tokio::test]

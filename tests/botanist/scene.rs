@@ -134,6 +134,20 @@ impl Scene {
         create(&self.nodes(), json!({"metadata": metadata})).await;
     }
 
+    /// The first pool's boot script, filled in as the machine controller would.
+    pub(crate) async fn user_data(&self, machine: &str) -> String {
+        let pool = self.worker().await.spec.pools.remove(0);
+        let script = match pool.user_data_secret_ref {
+            Some(at) => {
+                self.api::<Secret>().get(&at.name).await.unwrap().data.unwrap().remove(&at.key)
+            }
+            None => pool.user_data,
+        };
+        let token = self.working_bootstrap_token().await;
+        let script = String::from_utf8(script.unwrap().0).unwrap();
+        script.replace("<<BOOTSTRAP_TOKEN>>", token.token()).replace("<<MACHINE_NAME>>", machine)
+    }
+
     /// Does what the machine controller does for each new machine.
     pub(crate) async fn working_bootstrap_token(&self) -> sandbox::User {
         let (id, password) = ("abcdef", "0123456789abcdef");
@@ -148,7 +162,10 @@ impl Scene {
         let machine =
             self.stage.landscape.shoot().with_token("machine", format!("{id}.{password}"));
         let secrets = Api::<Secret>::namespaced(machine.client().unwrap(), "kube-system");
-        eventually("the token works", async || secrets.get(DOWNLOADER).await.ok()).await;
+        let works = async || {
+            secrets.get(DOWNLOADER).await.or(secrets.get("gardener-node-agent").await).ok()
+        };
+        eventually("the token works", works).await;
         machine
     }
 

@@ -17,6 +17,14 @@ pub(crate) fn shared(path: &str) -> PathBuf {
     Path::new(&folder).join(path)
 }
 
+pub(crate) fn kubectl() -> PathBuf {
+    let folders =
+        std::env::var_os("KUBEBUILDER_ASSETS").into_iter().chain(std::env::var_os("PATH"));
+    let mut folders = folders.flat_map(|list| std::env::split_paths(&list).collect::<Vec<_>>());
+    let found = folders.find(|folder| Path::is_file(&folder.join("kubectl")));
+    found.expect("kubectl must be on PATH").join("kubectl")
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Files {
     pub(crate) shoot: Value,

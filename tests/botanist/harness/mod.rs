@@ -22,7 +22,7 @@ use tokio::sync::{Mutex, MutexGuard};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-pub(crate) use self::files::{Files, repository, shared};
+pub(crate) use self::files::{Files, kubectl, repository, shared};
 pub(crate) use self::objects::{Snapshot, create, patch};
 pub(crate) use self::process::{Ended, Process, botanist};
 pub(crate) use self::proxy::{Call, Fault, Proxy};
