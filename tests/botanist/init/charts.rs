@@ -34,6 +34,10 @@ data:
 ---
 apiVersion: v1
 kind: ConfigMap
+metadata: {name: {{ .Release.Name }}, namespace: garden}
+---
+apiVersion: v1
+kind: ConfigMap
 metadata: {name: hook, annotations: {helm.sh/hook: pre-install}}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -188,6 +192,7 @@ async fn the_needed_extensions_are_installed_from_inline_and_oci_charts_and_awai
     for secret in [&by_tag["password"], &BASE64_STANDARD.encode("reader:open-sesame")] {
         assert!(!first.stderr.contains(secret) && !first.stdout.contains(secret));
     }
+    Api::<ConfigMap>::namespaced(cluster.clone(), "garden").get("by-tag").await.unwrap();
     let webhooks = Api::<MutatingWebhookConfiguration>::all(cluster.clone());
     let selector = &json!(webhooks.get("by-tag").await.unwrap())["webhooks"][0]["objectSelector"];
     let not_static = json!([{"key": "static-pod", "operator": "NotIn", "values": ["true"]}]);

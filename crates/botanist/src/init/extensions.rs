@@ -1,6 +1,7 @@
 //! Turns an extension's chart into a ManagedResource.
 
 use flow::ResultExt;
+use flow_kube::Classify;
 use gardener_api::resources::stream;
 use gardener_api::{checksum, labels};
 use k8s_openapi::api::core::v1::Namespace;
@@ -15,10 +16,15 @@ use crate::operation::refuse;
 /// The Gardener whose objects the cluster gets. Charts may compare against it.
 pub(super) const GARDENER_VERSION: &str = "v1.149.3";
 pub(super) const INSTALLATION_LABEL: &str = "controllerinstallation-name";
+/// Every seed has this namespace, so charts count on it.
+const GARDEN: &str = "garden";
 const HIGH_AVAILABILITY: &str = "high-availability-config.resources.gardener.cloud";
 
 #[derive(Clone)]
-pub(super) struct Rendered(Component);
+pub(super) struct Rendered {
+    component: Component,
+    uses_garden: bool,
+}
 
 pub(super) fn namespace(name: &str) -> String {
     format!("extension-{name}")
@@ -46,12 +52,13 @@ pub(super) async fn render(init: &Init, plan: &Plan, controller: &Controller) ->
     let ours = env!("CARGO_PKG_VERSION");
     let source = json!([checksum::sha256(&archive), values, plan.server_version, ours]);
     let resource = json!({"metadata": metadata, "spec": {"class": "seed"}});
-    Component::new(resource, "", &objects, &source).map(Rendered)
+    let uses_garden = objects.iter().any(|object| object["metadata"]["namespace"] == GARDEN);
+    Ok(Rendered { component: Component::new(resource, "", &objects, &source)?, uses_garden })
 }
 
 impl Rendered {
     pub(super) fn name(&self) -> &str {
-        self.0.name()
+        self.component.name()
     }
 
     pub(super) async fn install(&self, init: &Init) -> Result {
@@ -64,8 +71,12 @@ impl Rendered {
             },
             "annotations": {format!("{HIGH_AVAILABILITY}/zones"): ""},
         });
-        init.put::<Namespace>(&init.all(), owned(json!({"metadata": metadata}))?).await?;
-        self.0.install(init).await
+        let namespaces = init.all::<Namespace>();
+        init.put(&namespaces, owned(json!({"metadata": metadata}))?).await?;
+        if self.uses_garden && namespaces.get_opt(GARDEN).await.classify()?.is_none() {
+            init.put(&namespaces, owned(json!({"metadata": {"name": GARDEN}}))?).await?;
+        }
+        self.component.install(init).await
     }
 }
 
