@@ -132,6 +132,9 @@ async fn fleet(size: usize, beside_unreachable: bool) -> Measured {
         sleep(Duration::from_millis(10) * u32::try_from(size).unwrap()).await;
     }
     let (wall, (cpu, peak_mib)) = (start.elapsed(), usage(&replica));
+    for files in &shoots[..size] {
+        fleet.healthy(files).await;
+    }
     replica.process.signal(Signal::TERM);
     replica.process.end().await;
     let idle_writes =
@@ -143,7 +146,7 @@ async fn fleet(size: usize, beside_unreachable: bool) -> Measured {
     measured
 }
 
-/// A new leader runs every shoot once. Counts its writes in both clusters, but for leases.
+/// A new leader runs and checks every shoot once. Counts its writes in both clusters, but for leases.
 async fn idle_writes(stage: &Stage, fleet: &Fleet<'_>, shoots: &[Files]) -> usize {
     let in_shoot = stage.writes(BOTANIST).len();
     let replica = fleet.start("idle", None, &[]).await;
@@ -153,7 +156,7 @@ async fn idle_writes(stage: &Stage, fleet: &Fleet<'_>, shoots: &[Files]) -> usiz
         let mut requests = stage.landscape.seed().audit(replica.user.name()).unwrap();
         requests.retain(|request| request.resource != "leases");
         let runs = requests.iter().filter(|r| r.verb == "get" && r.resource == "shoots").count();
-        if runs >= shoots.len() && requests.len() == seen {
+        if runs >= 2 * shoots.len() && requests.len() == seen {
             let in_seed = requests.iter().filter(|request| request.is_write()).count();
             return in_seed + stage.writes(BOTANIST).len() - in_shoot;
         }

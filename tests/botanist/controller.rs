@@ -55,7 +55,7 @@ async fn a_shoot_is_created_changed_and_deleted_with_no_more_than_the_printed_ri
     files.pools().remove(1);
     files.pools()[0]["sysctls"] = json!({"vm.swappiness": "1"});
     fleet.apply(&files).await;
-    fleet.ready(&files).await;
+    fleet.healthy(&files).await;
     assert_nodes_are_current(&stage.snapshot().await, &files);
 
     fleet.shoots.delete(files.name(), &<_>::default()).await.unwrap();
@@ -129,7 +129,7 @@ async fn an_idle_fleet_causes_no_writes_but_leases() {
     let first = fleet.start("busy", None, &[]).await;
     for files in &shoots {
         fleet.apply(files).await;
-        fleet.ready(files).await;
+        fleet.healthy(files).await;
     }
     first.process.signal(Signal::TERM);
     first.process.end().await;
@@ -143,8 +143,8 @@ async fn an_idle_fleet_causes_no_writes_but_leases() {
             .filter(|r| r.verb == "get" && r.resource == "shoots" && r.name == name)
             .count()
     };
-    let resynced = async || shoots.iter().all(|files| runs(files.name()) > 2).then_some(());
-    eventually("each shoot has had two whole runs", resynced).await;
+    let resynced = async || shoots.iter().all(|files| runs(files.name()) > 3).then_some(());
+    eventually("each shoot has had its check and two whole runs", resynced).await;
     let written: BTreeSet<_> =
         stage.writes(second.user.name()).into_iter().map(|w| w.resource).collect();
     assert_eq!(written, ["leases".to_owned()].into());

@@ -4,14 +4,18 @@
 
 mod agents;
 mod chaos;
+mod check;
 mod commands;
 mod controller;
+mod delete;
 mod harness;
 mod init;
 mod known_answers;
+mod migrate;
 mod node_scripts;
 mod observing;
 mod os_gardenlinux;
+mod plan;
 mod reconcile;
 mod resource_manager;
 mod rollout;

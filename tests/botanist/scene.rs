@@ -12,7 +12,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch,
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::harness::{Ended, Files, Stage, create, eventually};
+use crate::harness::{Ended, Files, Process, Stage, create, eventually};
 
 const EXTENSIONS: &str = "extensions.gardener.cloud";
 
@@ -44,12 +44,28 @@ impl Scene {
         self.stage.reconcile(&self.files, args).await
     }
 
+    /// Runs another command on the same files and clusters, to its end.
+    pub(crate) async fn command(&self, name: &str, args: &[&str]) -> Ended {
+        self.start(name, args).end().await
+    }
+
+    pub(crate) fn start(&self, name: &str, args: &[&str]) -> Process {
+        self.files.write(&self.stage.path("manifests.yaml"));
+        let clusters = ["--seed-kubeconfig=seed.kubeconfig", "--shoot-kubeconfig=shoot.kubeconfig"];
+        self.stage.start(&[&[name, "-f", "manifests.yaml"], &clusters[..], args].concat())
+    }
+
+    /// The verb and the resource of each write that botanist has ever tried.
+    pub(crate) fn writes(&self) -> Vec<String> {
+        let writes = self.stage.writes(BOTANIST).into_iter();
+        writes.map(|write| format!("{} {}", write.verb, write.resource)).collect()
+    }
+
     /// Reconciles with success, and lists the verb and the resource of each write.
     pub(crate) async fn writes_of(&self, args: &[&str]) -> Vec<String> {
-        let before = self.stage.writes(BOTANIST).len();
+        let before = self.writes().len();
         self.run(args).await.succeeded();
-        let writes = self.stage.writes(BOTANIST).into_iter().skip(before);
-        writes.map(|write| format!("{} {}", write.verb, write.resource)).collect()
+        self.writes().split_off(before)
     }
 
     /// Asserts that a reconcile exits with 2, says `text` and writes nothing. Gives all it said.

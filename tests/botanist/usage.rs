@@ -18,6 +18,15 @@ async fn the_exported_graph_is_current() {
 }
 
 #[tokio::test]
+async fn the_other_operations_graphs_are_current() {
+    for name in ["plan", "check", "delete", "migrate", "restore"] {
+        let drawn = Process::run(&["graph", name]).await.succeeded().stdout;
+        let exported = fs::read_to_string(repository().join(format!("flows/{name}.dot"))).unwrap();
+        assert_eq!(exported, drawn, "run: botanist graph {name} > flows/{name}.dot");
+    }
+}
+
+#[tokio::test]
 async fn render_prints_the_same_configs_from_a_folder_and_from_standard_input() {
     let run = Process::run(&["render", "-f", "flows/shoot"]).await.exited(0, "the cluster CA");
     let configs: Vec<OperatingSystemConfig> = serde_saphyr::from_multiple(&run.stdout).unwrap();

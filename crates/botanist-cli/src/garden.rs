@@ -1,9 +1,10 @@
 //! Turns the Shoot objects in a cluster into the contexts of botanist's flows.
 
 use std::borrow::Cow;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use botanist::{Manifests, Operation, Options, ShootAccess, Teardown};
+use botanist::{Manifests, Operation, Options, Placement, ShootAccess};
 use flow::TaskError;
 use flow_kube::{Classify, Watches};
 use gardener_api::names;
@@ -75,6 +76,36 @@ impl Shoot {
         name.filter(is_name).map(ObjectRef::new)
     }
 
+    /// Whether it has had a first run, and is not on its way out.
+    pub(crate) fn is_established(&self) -> bool {
+        let last = &self.body["status"]["lastOperation"];
+        let is_new = last.is_null() || (last["type"] == "Create" && last["state"] == "Processing");
+        !is_new && self.metadata.deletion_timestamp.is_none()
+    }
+
+    pub(crate) fn conditions(&self) -> &[Value] {
+        self.body["status"]["conditions"].as_array().map_or(&[], Vec::as_slice)
+    }
+
+    /// Changes when a run begins or ends.
+    pub(crate) fn last_run(&self) -> Option<u64> {
+        let mut hasher = DefaultHasher::new();
+        (
+            self.body["status"]["observedGeneration"].as_i64(),
+            self.text("/status/lastOperation/state"),
+        )
+            .hash(&mut hasher);
+        Some(hasher.finish())
+    }
+
+    /// Drops all that [`last_run`](Self::last_run) does not need, for a cache to hold it.
+    pub(crate) fn reduce_to_last_run(&mut self) {
+        let status = &self.body["status"];
+        let last = json!({"state": status["lastOperation"]["state"]});
+        self.body = json!({"status": {"observedGeneration": status["observedGeneration"], "lastOperation": last}});
+        (self.metadata.managed_fields, self.metadata.annotations) = (None, None);
+    }
+
     fn text(&self, pointer: &str) -> Option<&str> {
         self.body.pointer(pointer)?.as_str().filter(|text| !text.is_empty())
     }
@@ -118,13 +149,12 @@ impl Garden {
         Ok(operation.watches(self.watches.clone()))
     }
 
-    pub(crate) fn teardown(&self, shoot: &Shoot) -> Teardown {
+    pub(crate) fn placement(&self, shoot: &Shoot) -> Placement {
         let (namespace, name) = (shoot.namespace().unwrap_or_default(), shoot.name_any());
         let usual = names::seed_namespace(names::project(&namespace), &name);
         let seed_namespace = shoot.text("/status/technicalID").unwrap_or(&usual);
-        let mut teardown = Teardown::new(&namespace, &name, self.seed.clone(), seed_namespace);
-        teardown.watches = self.watches.clone();
-        teardown.internal = self.inside_seed;
-        teardown
+        let access = ShootAccess::SeedSecret { internal: self.inside_seed };
+        Placement::new(&namespace, &name, self.seed.clone(), seed_namespace, access)
+            .watches(self.watches.clone())
     }
 }

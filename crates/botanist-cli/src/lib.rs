@@ -1,5 +1,6 @@
 //! The `botanist` command. It is a library only so that its tests can share a [`landscape`].
 
+mod care;
 mod commands;
 mod connect;
 mod exit;

@@ -1,10 +1,13 @@
 //! What a run shows: progress and a summary on standard error, a trace, a page and a report.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use flow::{Report, Run};
 use flow_observe::pictures::Picture;
+use serde::Serialize;
+use serde_json::{Map, Value};
 
 use crate::{exit, logging, output};
 
@@ -17,6 +20,24 @@ pub(crate) struct Results {
     /// Write a page with the graph, a timeline, and each task's attempts and errors
     #[arg(long, value_name = "FILE", value_parser = writable)]
     html: Option<PathBuf>,
+    /// Stop the run after this long, such as 10m
+    #[arg(long, value_name = "D", value_parser = crate::commands::period)]
+    pub(crate) timeout: Option<Duration>,
+}
+
+/// What a flow has found out. It goes to standard output: as text, or as a field of the report.
+pub(crate) struct Answer {
+    pub(crate) key: &'static str,
+    pub(crate) json: Value,
+    pub(crate) text: String,
+}
+
+#[derive(Serialize)]
+struct Answered<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    #[serde(flatten)]
+    answer: Map<String, Value>,
 }
 
 /// Awaits a run, with its progress shown.
@@ -27,7 +48,26 @@ pub(crate) async fn follow(run: Run) -> Report {
 }
 
 impl Results {
-    pub(crate) fn show(&self, report: &Report, notes: &[String]) -> exit::Result {
+    /// Refuses to write the page over `file`.
+    pub(crate) fn check_spares(&self, file: &Path) -> exit::Result {
+        let resolve = |path: &Path| {
+            let path = path.canonicalize().or_else(|_| std::path::absolute(path)).ok()?;
+            Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+        };
+        match self.html.as_deref().and_then(resolve) {
+            page @ Some(_) if page == resolve(file) => {
+                Err(exit::Error::usage(anyhow!("--html would overwrite {}", file.display())))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn show(
+        &self,
+        report: &Report,
+        notes: &[String],
+        answer: Option<Answer>,
+    ) -> exit::Result {
         let terminal = logging::terminal();
         notes.iter().for_each(|note| terminal.say(note));
         terminal.summary(report);
@@ -35,7 +75,11 @@ impl Results {
             terminal.say(format_args!("trace: {id}"));
         }
         if self.json {
-            output::print(&(serde_json::to_string(report).map_err(exit::Error::failed)? + "\n"))?;
+            let answer = answer.map(|it| (it.key.to_owned(), it.json)).into_iter().collect();
+            let text = serde_json::to_string(&Answered { report, answer });
+            output::print(&(text.map_err(exit::Error::failed)? + "\n"))?;
+        } else if let Some(answer) = answer {
+            output::print(&answer.text)?;
         }
         let Some(path) = &self.html else { return Ok(()) };
         let saved = Picture::new(report).save_html(path);
@@ -46,7 +90,7 @@ impl Results {
 }
 
 /// A mistyped folder should be found before the run, and not after it.
-fn writable(text: &str) -> Result<PathBuf, &'static str> {
+pub(crate) fn writable(text: &str) -> Result<PathBuf, &'static str> {
     let path = std::path::absolute(text).map_err(|_| "it must name a file")?;
     match path.parent() {
         Some(folder) if !folder.is_dir() => Err("its folder does not exist"),

@@ -85,11 +85,11 @@ fn new_graph(name: &str) -> Graph<Operation> {
 }
 
 /// A wrong address should be reported in seconds.
-fn briefly() -> Retry {
+pub(crate) fn briefly() -> Retry {
     backoff().attempts(6).within(secs(40))
 }
 
-fn backoff() -> Retry {
+pub(crate) fn backoff() -> Retry {
     Retry::exponential(millis(100)).max_delay(secs(5))
 }
 

@@ -33,4 +33,8 @@ pub use crate::operation::{Notes, Operation, REFUSED, ShootAccess};
 pub use crate::options::{ApiServerUrl, InvalidOption, Options};
 pub use crate::render::{Preview, preview};
 pub use crate::rollout::Rollout;
-pub use crate::tasks::teardown::{Teardown, teardown_flow};
+pub use crate::tasks::check::{Finding, NodeHealth, check_flow};
+pub use crate::tasks::lifecycle::{
+    Migration, Placement, Restoration, ShootState, delete_flow, migrate_flow, restore_flow,
+};
+pub use crate::tasks::plan::{Plan, plan_flow};

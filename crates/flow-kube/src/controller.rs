@@ -24,7 +24,7 @@ use self::{
     announce::Announcer,
     reconcile::{Prepare, Reconciler, Teardown},
     related::Related,
-    session::Session,
+    session::{Session, SideJob},
     watch::metadata_of,
 };
 use crate::{Endpoints, Lease, Object, Runs, feed::full_name, status::DEFAULT_PERIOD};
@@ -51,6 +51,7 @@ pub struct Controller<K> {
     reconciler: Reconciler<K>,
     lease: Option<Lease>,
     endpoints: Option<Endpoints>,
+    side_jobs: Vec<SideJob>,
 }
 
 impl<K: Object + Resource<DynamicType = ()>> Controller<K> {
@@ -84,7 +85,7 @@ impl<K: Object + Resource<DynamicType = ()>> Controller<K> {
             concurrency: 32,
             status_period: DEFAULT_PERIOD,
         };
-        Self { reconciler, lease: None, endpoints: None }
+        Self { reconciler, lease: None, endpoints: None, side_jobs: Vec::new() }
     }
 
     /// Holds each object with `finalizer`, runs `flow` when it is deleted, and lets go only when
@@ -218,6 +219,17 @@ impl<K: Object + Resource<DynamicType = ()>> Controller<K> {
         self
     }
 
+    /// Also runs `job`, such as a periodic health check, for as long as this replica may write.
+    ///
+    /// It starts anew with each term of the [lease](Self::lease), and is dropped when that ends.
+    pub fn while_leading<F>(mut self, job: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        self.side_jobs.push(Box::new(move || job().boxed()));
+        self
+    }
+
     /// Serves these endpoints. A replica is ready, leader or not, while it is in touch with the API
     /// server and is not shutting down.
     pub fn endpoints(mut self, endpoints: Endpoints) -> Self {
@@ -237,7 +249,7 @@ impl<K: Object + Resource<DynamicType = ()>> Controller<K> {
                 .showing(&self.reconciler.runs)
                 .ready_when(move || health.get() && !stop.is_cancelled())
         });
-        let session = Session::new(self.reconciler, health, stop.clone());
+        let session = Session::new(self.reconciler, self.side_jobs, health, stop.clone());
         let relay_shutdown = async {
             shutdown.await;
             stop.cancel();

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use crate::plan::{Index, Plan};
 use crate::run::{Direction, Start};
-use crate::{BuildError, Mistake, Run, Snapshot};
+use crate::{BuildError, Handle, Mistake, Report, Run, Snapshot};
 
 /// A checked, immutable graph. Clones are cheap, and any number of runs can go on at once.
 ///
@@ -40,6 +40,15 @@ impl<C: Send + Sync + 'static, T> Flow<C, T> {
     /// Prepares a run with this context, a `C` or an `Arc<C>`. It begins when it is awaited.
     pub fn run(&self, context: impl Into<Arc<C>>) -> Run {
         self.start(self.plan.clone(), context.into(), Direction::Forward)
+    }
+
+    /// The output that it was [built with](crate::Graph::build_with_output), if that task succeeded
+    /// in the run of `report`.
+    pub fn output(&self, report: &Report) -> Option<Arc<T>>
+    where
+        T: Send + Sync + 'static,
+    {
+        report.output(Handle::new(self.graph, self.output?))
     }
 
     /// Prepares a run of the [teardown hooks](crate::TaskBuilder::teardown), with every edge reversed.

@@ -97,14 +97,27 @@ pub fn garden() -> Vec<CustomResourceDefinition> {
         ("Progress", "integer", ".status.lastOperation.progress"),
         ("Age", "date", ".metadata.creationTimestamp"),
     ];
+    let (group, version) = ("core.gardener.cloud", "v1beta1");
     vec![
-        schemaless("Shoot", "Namespaced", &shoot_columns),
-        schemaless("CloudProfile", "Cluster", &[]),
+        schemaless(group, version, "Shoot", "Namespaced", &shoot_columns),
+        schemaless(group, version, "CloudProfile", "Cluster", &[]),
     ]
 }
 
-fn schemaless(kind: &str, scope: &str, columns: &[(&str, &str, &str)]) -> CustomResourceDefinition {
-    let (group, plural) = ("core.gardener.cloud", format!("{}s", kind.to_lowercase()));
+/// Stand-ins for the kinds of machine-controller-manager, without a schema.
+pub fn machines() -> Vec<CustomResourceDefinition> {
+    let stand_in = |kind| schemaless("machine.sapcloud.io", "v1alpha1", kind, "Namespaced", &[]);
+    ["MachineDeployment", "MachineSet", "Machine"].map(stand_in).into()
+}
+
+fn schemaless(
+    group: &str,
+    version: &str,
+    kind: &str,
+    scope: &str,
+    columns: &[(&str, &str, &str)],
+) -> CustomResourceDefinition {
+    let plural = format!("{}s", kind.to_lowercase());
     let column = |&(name, type_, path): &(&str, &str, &str)| CustomResourceColumnDefinition {
         name: name.into(),
         type_: type_.into(),
@@ -118,7 +131,7 @@ fn schemaless(kind: &str, scope: &str, columns: &[(&str, &str, &str)]) -> Custom
     };
     let status = Some(CustomResourceSubresourceStatus(serde_json::json!({})));
     let version = CustomResourceDefinitionVersion {
-        name: "v1beta1".into(),
+        name: version.into(),
         served: true,
         storage: true,
         schema: Some(CustomResourceValidation { open_api_v3_schema: Some(anything) }),

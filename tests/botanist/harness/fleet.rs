@@ -106,17 +106,26 @@ impl<'a> Fleet<'a> {
         self.shoots.patch(files.name(), &params, &patch).await.unwrap();
     }
 
+    /// Waits until the controller has nothing more to say about the Shoot.
+    pub(crate) async fn healthy(&self, files: &Files) {
+        until(&self.shoots, files.name(), |it| is(it, "Ready") && is(it, "EveryNodeReady")).await;
+    }
+
     pub(crate) async fn ready(&self, files: &Files) -> DynamicObject {
         until(&self.shoots, files.name(), |shoot| is(shoot, "Ready")).await
     }
 }
 
+/// The Shoot's condition of this type, or null.
+pub(crate) fn condition(shoot: &DynamicObject, type_: &str) -> Value {
+    let mut conditions = shoot.data["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.find(|found| found["type"] == type_).cloned().unwrap_or_default()
+}
+
 /// Whether the condition is true of the Shoot's current generation.
-pub(crate) fn is(shoot: &DynamicObject, condition: &str) -> bool {
-    let status = &shoot.data["status"];
-    let mut conditions = status["conditions"].as_array().into_iter().flatten();
-    status["observedGeneration"].as_i64() == shoot.metadata.generation
-        && conditions.any(|found| found["type"] == condition && found["status"] == "True")
+pub(crate) fn is(shoot: &DynamicObject, type_: &str) -> bool {
+    shoot.data["status"]["observedGeneration"].as_i64() == shoot.metadata.generation
+        && condition(shoot, type_)["status"] == "True"
 }
 
 /// The example shoot under another name, in the shard, with pools named after it: all shoots share

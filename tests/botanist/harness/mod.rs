@@ -4,6 +4,7 @@
 
 mod files;
 pub(crate) mod fleet;
+mod kills;
 mod objects;
 mod process;
 mod proxy;
@@ -23,6 +24,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 pub(crate) use self::files::{Files, kubectl, repository, shared};
+pub(crate) use self::kills::run_with_kills;
 pub(crate) use self::objects::{Snapshot, create, patch};
 pub(crate) use self::process::{Ended, Process, botanist};
 pub(crate) use self::proxy::{Call, Fault, Proxy};
@@ -74,6 +76,12 @@ impl Stage {
     pub(crate) async fn private(crds: Option<&Path>) -> Self {
         let turn = SHARED.lock().await;
         Self::on(Arc::new(Landscape::start(crds).await.unwrap()), &[], turn).await
+    }
+
+    /// Servers of its own, with a seed for shoots to move to.
+    pub(crate) async fn with_second_seed(mode: Mode) -> Self {
+        let turn = SHARED.lock().await;
+        Self::on(Arc::new(Landscape::start_with_second_seed(mode).await.unwrap()), &[], turn).await
     }
 
     async fn on(

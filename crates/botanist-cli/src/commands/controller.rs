@@ -15,6 +15,7 @@ use kube::api::ListParams;
 
 use super::input::{ModeArg, NodeOptions};
 use super::period;
+use crate::care::Care;
 use crate::garden::{CloudProfile, Garden, Shoot};
 use crate::signals::Signals;
 use crate::{connect, exit};
@@ -61,6 +62,9 @@ struct Pace {
     /// How often to reconcile a Shoot that has not changed
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = period)]
     resync: Duration,
+    /// How often to check a Shoot's nodes for the condition EveryNodeReady
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = period)]
+    check_period: Duration,
     /// The longest pause before a failed run is repeated; the first is 1s, and each doubles
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = period)]
     max_backoff: Duration,
@@ -132,23 +136,35 @@ async fn build(args: Args) -> exit::Result<Controller<Shoot>> {
     let lease = Lease::new(seed.clone(), lease_namespace, NAME).duration(pace.lease_duration);
     let garden = Arc::new(Garden::new(seed.clone(), options, args.seed_kubeconfig.is_none()));
     let reconcile = botanist::reconcile_flow().map_err(exit::Error::failed)?;
-    let teardown = botanist::teardown_flow().map_err(exit::Error::failed)?;
+    let teardown = botanist::delete_flow().map_err(exit::Error::failed)?;
     let (for_teardown, adopt) = (garden.clone(), *adopt);
+    let is_ours = move |shoot: &Shoot| adopt || !shoot.names_a_seed();
+    let care = Arc::new(Care {
+        garden: garden.clone(),
+        seed: seed.clone(),
+        flow: botanist::check_flow().map_err(exit::Error::failed)?,
+        selector: args.selector.clone(),
+        is_ours: Box::new(is_ours),
+        period: pace.check_period,
+        concurrency: pace.concurrency,
+        silence: tracing::Dispatch::new(tracing::subscriber::NoSubscriber::default()),
+    });
     let operation = move |shoot| garden.clone().operation(shoot);
     let metrics = Metrics::new();
     let measured = metrics.clone();
     let controller = Controller::new(NAME, Api::all(seed.clone()), reconcile, operation)
         .teardown(FINALIZER, teardown, move |shoot| {
-            std::future::ready(Ok(for_teardown.teardown(&shoot)))
+            std::future::ready(Ok(for_teardown.placement(&shoot)))
         })
         .selector(&args.selector)
-        .only_if(move |shoot: &Shoot| adopt || !shoot.names_a_seed())
+        .only_if(is_ours)
         .references(Api::<CloudProfile>::all(seed), Shoot::profile)
         .retry_annotation(OPERATION_ANNOTATION)
         .concurrency(pace.concurrency)
         .resync(pace.resync)
         .backoff(Duration::from_secs(1).min(pace.max_backoff), pace.max_backoff)
         .lease(lease)
+        .while_leading(move || care.clone().run())
         .observe(move |_| measured.observer())
         .endpoints(endpoints.metrics(move || metrics.encode()));
     Ok(match pace.timeout {

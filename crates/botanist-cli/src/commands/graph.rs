@@ -25,6 +25,11 @@ pub(crate) struct Args {
 enum FlowName {
     Reconcile,
     Init,
+    Plan,
+    Check,
+    Delete,
+    Migrate,
+    Restore,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -40,6 +45,11 @@ pub(crate) fn run(args: &Args) -> exit::Result {
     let outline = match args.flow {
         FlowName::Reconcile => botanist::reconcile_flow().map(|flow| flow.outline()),
         FlowName::Init => botanist::init_flow().map(|flow| flow.outline()),
+        FlowName::Plan => botanist::plan_flow().map(|flow| flow.outline()),
+        FlowName::Check => botanist::check_flow().map(|flow| flow.outline()),
+        FlowName::Delete => botanist::delete_flow().map(|flow| flow.outline()),
+        FlowName::Migrate => botanist::migrate_flow().map(|flow| flow.outline()),
+        FlowName::Restore => botanist::restore_flow().map(|flow| flow.outline()),
     };
     let outline = outline.map_err(exit::Error::failed)?;
     let picture = Picture::new(&outline).all_edges(args.all_edges);

@@ -6,6 +6,7 @@ use anyhow::{Context, anyhow};
 use botanist::{Init, InitInput};
 use kube::Config;
 
+use super::clusters::Session;
 use crate::landscape::{self, Running};
 use crate::progress::Results;
 use crate::signals::Signals;
@@ -62,12 +63,7 @@ pub(crate) async fn run(args: Args) -> exit::Result {
         .trust(trusted.unwrap_or_default())
         .adopt(args.adopt)
         .force(args.force);
-    let (notes, _sandbox, _url) = (init.notes(), sandbox, url);
-    let run = flow.run(init).cancel_on(signals.cancel.clone().cancelled_owned());
-    let report = crate::progress::follow(run).await;
-    super::reconcile::refusal(&report)?;
-    args.results.show(&report, &notes.lines())?;
-    report.result().or_else(|_| signals.check().and(Err(exit::Error::silent(1))))
+    Session::new(&signals, url, init.notes(), sandbox).run(flow.run(init), &args.results).await
 }
 
 impl Args {

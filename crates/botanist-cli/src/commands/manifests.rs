@@ -9,7 +9,7 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 const PORT: u16 = 8080;
 
 /// Everything that the controller asks of a seed, by API group, resources and verbs.
-const CLUSTER_RULES: [(&str, &[&str], &[&str]); 11] = [
+const CLUSTER_RULES: [(&str, &[&str], &[&str]); 12] = [
     ("core.gardener.cloud", &["shoots"], &["get", "list", "watch", "patch"]),
     ("core.gardener.cloud", &["shoots/status"], &["patch"]),
     ("core.gardener.cloud", &["cloudprofiles"], &["get", "list", "watch"]),
@@ -21,6 +21,7 @@ const CLUSTER_RULES: [(&str, &[&str], &[&str]); 11] = [
         &["managedresources"],
         &["get", "list", "watch", "create", "update", "delete"],
     ),
+    ("machine.sapcloud.io", &["machinedeployments", "machines"], &["list"]),
     ("", &["secrets"], &["get", "list", "create", "update", "delete"]),
     ("", &["namespaces"], &["get"]),
     ("apiextensions.k8s.io", &["customresourcedefinitions"], &["get"]),

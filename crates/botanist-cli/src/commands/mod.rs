@@ -1,11 +1,14 @@
 //! The subcommands, one module each.
 
+mod clusters;
 mod controller;
 mod counterparts;
 mod graph;
 mod init;
 mod input;
+mod lifecycle;
 mod manifests;
+mod queries;
 mod reconcile;
 mod render;
 mod sandbox;
@@ -16,6 +19,16 @@ use crate::exit;
 pub(crate) enum Command {
     /// Bring a shoot's nodes to the configuration in its manifests
     Reconcile(reconcile::Args),
+    /// Show what a reconcile would change on the nodes, without writing anything
+    Plan(queries::PlanArgs),
+    /// Tell whether every node is ready and current, without writing anything
+    Check(queries::CheckArgs),
+    /// Destroy a shoot's machines, and delete all that botanist has made for it
+    Delete(lifecycle::DeleteArgs),
+    /// Take a shoot out of its seed and save its state, while its machines run on
+    Migrate(lifecycle::MigrateArgs),
+    /// Bring a shoot's saved state into a seed, and reconcile it there
+    Restore(lifecycle::RestoreArgs),
     /// Print a shoot's OperatingSystemConfigs, without a cluster
     Render(render::Args),
     /// Draw a flow, without a cluster
@@ -38,6 +51,11 @@ impl Command {
     pub(crate) async fn run(self) -> exit::Result {
         match self {
             Self::Reconcile(args) => reconcile::run(args).await,
+            Self::Plan(args) => queries::plan(args).await,
+            Self::Check(args) => queries::check(args).await,
+            Self::Delete(args) => lifecycle::delete(args).await,
+            Self::Migrate(args) => lifecycle::migrate(args).await,
+            Self::Restore(args) => lifecycle::restore(args).await,
             Self::Render(args) => render::run(&args),
             Self::Graph(args) => graph::run(&args),
             Self::Controller(args) => controller::run(args).await,
@@ -62,7 +80,7 @@ impl Command {
 }
 
 /// Parses a duration such as `90s`, which must not be zero.
-fn period(text: &str) -> Result<std::time::Duration, String> {
+pub(crate) fn period(text: &str) -> Result<std::time::Duration, String> {
     const A_YEAR: u64 = 365 * 24 * 3600;
     match humantime::parse_duration(text).map_err(|error| error.to_string())? {
         period if period.is_zero() || period.as_secs() > A_YEAR => {

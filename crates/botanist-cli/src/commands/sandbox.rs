@@ -12,6 +12,7 @@ use crate::landscape::{self, Tenant};
 use crate::signals::Signals;
 
 const SEED_KUBECONFIG: &str = "seed.kubeconfig";
+const SECOND_SEED_KUBECONFIG: &str = "second-seed.kubeconfig";
 const SHOOT_KUBECONFIG: &str = "shoot.kubeconfig";
 const READY: &str = "ready";
 
@@ -27,12 +28,15 @@ pub(crate) struct Args {
     /// The wire format whose CRDs to install; under auto, those of Gardener v1.85
     #[arg(long, value_enum, default_value_t)]
     mode: ModeArg,
+    /// Also run a seed for shoots to migrate to, and write second-seed.kubeconfig
+    #[arg(long)]
+    second_seed: bool,
     #[command(flatten)]
     landscape: landscape::Options,
 }
 
 pub(crate) async fn run(mut args: Args) -> exit::Result {
-    args.landscape.mode = args.mode.fixed();
+    (args.landscape.mode, args.landscape.second_seed) = (args.mode.fixed(), args.second_seed);
     let tenants = tenants(&args.paths).map_err(exit::Error::usage)?;
     let folder = Folder::claim(&args.dir)
         .with_context(|| format!("--dir {}", args.dir.display()))
@@ -72,7 +76,7 @@ impl Folder {
         fs::create_dir_all(path)?;
         let lock = File::open(path)?;
         lock.try_lock().map_err(|_| anyhow!("another sandbox is using this folder"))?;
-        for file in [SEED_KUBECONFIG, SHOOT_KUBECONFIG] {
+        for file in [SEED_KUBECONFIG, SECOND_SEED_KUBECONFIG, SHOOT_KUBECONFIG] {
             let is_ours =
                 |text: String| text.contains("https://127.0.0.1:") && text.starts_with('{');
             let may_go = fs::read_to_string(path.join(file)).map_or(true, is_ours);
@@ -87,12 +91,15 @@ impl Folder {
     fn publish(&self, landscape: &landscape::Landscape) -> anyhow::Result<()> {
         landscape.seed().admin().write_kubeconfig(self.path.join(SEED_KUBECONFIG))?;
         landscape.shoot().admin().write_kubeconfig(self.path.join(SHOOT_KUBECONFIG))?;
+        if let Some(seed) = landscape.second_seed() {
+            seed.admin().write_kubeconfig(self.path.join(SECOND_SEED_KUBECONFIG))?;
+        }
         let ready = self.path.join(READY);
         fs::write(&ready, "").with_context(|| format!("cannot write {}", ready.display()))
     }
 
     fn clear(&self) {
-        for name in [READY, SEED_KUBECONFIG, SHOOT_KUBECONFIG] {
+        for name in [READY, SEED_KUBECONFIG, SECOND_SEED_KUBECONFIG, SHOOT_KUBECONFIG] {
             let _ = fs::remove_file(self.path.join(name));
         }
     }

@@ -13,14 +13,27 @@ use kube::{Api, Client, ResourceExt};
 use os_gardenlinux::extension::{self, Actuator, Error};
 use serde_json::{Value, json};
 
+use super::ledger::Ledger;
+
 /// The label that marks a Node as simulated. Its value is the Worker's namespace.
 pub(super) const SIMULATED_LABEL: &str = "sandbox.espalier.dev/simulated-for";
 /// The annotation that stands in for a node's user data, and names its pool's secret.
 pub(super) const SECRET_ANNOTATION: &str = "sandbox.espalier.dev/config-secret";
 
-pub(super) async fn run(seed: Client, shoot: Client, nodes_per_pool: Option<u16>) {
+pub(super) async fn run(
+    seed: Client,
+    shoot: Client,
+    nodes_per_pool: Option<u16>,
+    keeps_ledger: bool,
+) {
     let leases = Api::namespaced(shoot.clone(), names::KUBE_SYSTEM);
-    let machines = Machines { seed: seed.clone(), nodes: Api::all(shoot), leases, nodes_per_pool };
+    let machines = Machines {
+        seed: seed.clone(),
+        nodes: Api::all(shoot),
+        leases,
+        nodes_per_pool,
+        keeps_ledger,
+    };
     extension::serve(seed, None, machines).await;
 }
 
@@ -29,6 +42,7 @@ struct Machines {
     nodes: Api<Node>,
     leases: Api<Lease>,
     nodes_per_pool: Option<u16>,
+    keeps_ledger: bool,
 }
 
 impl Actuator for Machines {
@@ -60,12 +74,12 @@ impl Actuator for Machines {
                 maximum: pool.maximum,
             });
         }
-        self.converge(&namespace, wanted).await?;
+        self.converge(worker, wanted).await?;
         Ok(json!({"machineDeployments": deployments, "machineDeploymentsLastUpdateTime": now()}))
     }
 
     async fn delete(&self, worker: &Worker) -> Result<(), Error> {
-        self.converge(&worker.namespace().unwrap_or_default(), Vec::new()).await
+        self.converge(worker, Vec::new()).await
     }
 }
 
@@ -92,9 +106,22 @@ impl Machines {
         })
     }
 
-    async fn converge(&self, namespace: &str, wanted: Vec<Node>) -> Result<(), Error> {
+    async fn converge(&self, worker: &Worker, wanted: Vec<Node>) -> Result<(), Error> {
+        let namespace = worker.namespace().unwrap_or_default();
         let ours = ListParams::default().labels(&format!("{SIMULATED_LABEL}={namespace}"));
-        let live = self.nodes.list(&ours).await?.into_iter();
+        if !self.keeps_ledger {
+            return self.converge_nodes(&ours, wanted).await;
+        }
+        let ledger = Ledger::open(&self.seed, worker).await?;
+        for orphan in self.nodes.list(&ours).await?.iter().filter(|node| !ledger.knows(node)) {
+            self.remove(&orphan.name_any()).await?;
+        }
+        self.converge_nodes(&ours, wanted).await?;
+        ledger.record(&self.nodes.list(&ours).await?.items).await
+    }
+
+    async fn converge_nodes(&self, ours: &ListParams, wanted: Vec<Node>) -> Result<(), Error> {
+        let live = self.nodes.list(ours).await?.into_iter();
         let mut live: BTreeMap<_, _> = live.map(|node| (node.name_any(), node)).collect();
         let pairs = wanted.into_iter().map(|node| (live.remove(&node.name_any()), node));
         let updates: Vec<_> = pairs.map(|(live, wanted)| self.put(live, wanted)).collect();

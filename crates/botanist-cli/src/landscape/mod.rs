@@ -2,6 +2,7 @@
 
 mod bootstrap;
 mod crds;
+mod ledger;
 mod machines;
 mod nodes;
 mod prepare;
@@ -20,6 +21,7 @@ use crate::exit;
 
 /// The user that botanist acts as. Each counterpart has its own too, for the audit log to tell.
 pub const BOTANIST: &str = "botanist";
+const SECOND_SEED: &str = "second-seed";
 
 /// What a sandbox runs.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -38,6 +40,9 @@ pub struct Options {
     /// The mode whose CRDs to install, if not those of Gardener v1.85.
     #[arg(skip)]
     pub mode: Option<Mode>,
+    /// Whether to start a second seed.
+    #[arg(skip)]
+    pub second_seed: bool,
     /// How often the resource manager repairs its objects, if not at its own default.
     #[arg(skip)]
     pub sync_period: Option<Duration>,
@@ -79,9 +84,12 @@ pub(crate) async fn start(options: &Options, tenants: &[Tenant]) -> exit::Result
     let crds = crds::load(options.mode, options.crds.as_deref()).map_err(exit::Error::usage)?;
     let simulated = !options.without.contains(&Counterpart::Machines);
     let machines = if simulated { "; machines are simulated" } else { "" };
-    exit::say(format_args!("starting a sandbox: a real etcd and two kube-apiservers{machines}"));
+    let count = if options.second_seed { "three" } else { "two" };
+    exit::say(format_args!(
+        "starting a sandbox: a real etcd and {count} kube-apiservers{machines}"
+    ));
     let start = async {
-        let landscape = Landscape::with_crds(crds).await?;
+        let landscape = Landscape::with_crds(crds, options.second_seed).await?;
         landscape.prepare(tenants).await?;
         anyhow::Ok(Running { _counterparts: landscape.serve(options)?, landscape })
     };
@@ -98,27 +106,51 @@ pub struct Landscape {
 impl Landscape {
     /// Starts the servers, with our CRDs or those in a folder.
     pub async fn start(crds: Option<&Path>) -> Result<Self> {
-        Self::with_crds(crds::load(None, crds)?).await
+        Self::with_crds(crds::load(None, crds)?, false).await
     }
 
     /// Starts the servers, with our CRDs for `mode`.
     pub async fn start_in(mode: Mode) -> Result<Self> {
-        Self::with_crds(crds::load(Some(mode), None)?).await
+        Self::with_crds(crds::load(Some(mode), None)?, false).await
     }
 
-    async fn with_crds(crds: Vec<CustomResourceDefinition>) -> Result<Self> {
+    /// The same with a second seed for shoots to move to, and with Machine objects in both.
+    pub async fn start_with_second_seed(mode: Mode) -> Result<Self> {
+        Self::with_crds(crds::load(Some(mode), None)?, true).await
+    }
+
+    async fn with_crds(mut crds: Vec<CustomResourceDefinition>, second_seed: bool) -> Result<Self> {
         let users = Counterpart::ALL.map(Counterpart::user).into_iter().chain([BOTANIST]);
         // Gardener's own resource manager asks for tokens with this audience.
-        let clusters = Sandbox::builder().cluster("seed").cluster("shoot").audience("gardener");
+        let mut clusters = Sandbox::builder().cluster("seed").cluster("shoot").audience("gardener");
+        if second_seed {
+            clusters = clusters.cluster(SECOND_SEED);
+            let mut stand_ins = gardener_api::crds::machines();
+            stand_ins
+                .retain(|ours| crds.iter().all(|given| given.metadata.name != ours.metadata.name));
+            crds.extend(stand_ins);
+        }
         let builder = users.fold(clusters, |builder, name| builder.user(name, ["system:masters"]));
         let landscape = Self { sandbox: builder.start().await?, keys: prepare::Keys::generate()? };
-        landscape.seed().install_crds(crds).await?;
+        futures::future::try_join_all(
+            landscape.seeds().map(|seed| seed.install_crds(crds.clone())),
+        )
+        .await?;
         Ok(landscape)
     }
 
     /// The seed, which also serves Shoots and CloudProfiles.
     pub fn seed(&self) -> &Cluster {
         self.sandbox.first()
+    }
+
+    /// The seed that shoots can move to, if it was asked for.
+    pub fn second_seed(&self) -> Option<&Cluster> {
+        self.sandbox.cluster(SECOND_SEED).ok()
+    }
+
+    fn seeds(&self) -> impl Iterator<Item = &Cluster> {
+        [self.seed()].into_iter().chain(self.second_seed())
     }
 
     /// The one API server that all shoots share.
@@ -140,10 +172,10 @@ impl Landscape {
     pub fn serve(&self, options: &Options) -> Result<JoinSet<()>> {
         let mut tasks = JoinSet::new();
         bootstrap::serve(self, options, &mut tasks)?;
-        for counterpart in Counterpart::ALL.into_iter().filter(|c| !options.without.contains(c)) {
-            let seed = self.seed().user(counterpart.user())?.client()?;
-            let shoot_user = self.shoot().user(counterpart.user())?;
-            let shoot = shoot_user.client()?;
+        let wanted = Counterpart::ALL.into_iter().filter(|c| !options.without.contains(c));
+        for (counterpart, seed) in wanted.flat_map(|c| self.seeds().map(move |seed| (c, seed))) {
+            let seed = seed.user(counterpart.user())?.client()?;
+            let shoot = self.shoot().user(counterpart.user())?.client()?;
             match counterpart {
                 Counterpart::ResourceManager => {
                     let mut settings = resource_manager::Options::default();
@@ -157,10 +189,16 @@ impl Landscape {
                     tasks.spawn(os_gardenlinux::run(seed, options));
                 }
                 Counterpart::Machines => {
-                    tasks.spawn(machines::run(seed.clone(), shoot, options.nodes));
-                    tasks.spawn(nodes::run(seed, shoot_user, self.nodes_folder())?);
+                    let keeps_ledger = self.second_seed().is_some();
+                    tasks.spawn(machines::run(seed, shoot, options.nodes, keeps_ledger));
                 }
             }
+        }
+        if !options.without.contains(&Counterpart::Machines) {
+            let user = Counterpart::Machines.user();
+            let seeds =
+                self.seeds().map(|seed| seed.user(user)?.client()).collect::<Result<_, _>>()?;
+            tasks.spawn(nodes::run(seeds, self.shoot().user(user)?, self.nodes_folder())?);
         }
         Ok(tasks)
     }

@@ -64,15 +64,18 @@ impl Debug for Keys {
 impl Landscape {
     /// Makes each shoot's namespaces, CA bundles, SSH key and kubeconfig secrets.
     pub async fn prepare(&self, tenants: &[Tenant]) -> Result<()> {
-        let seed = self.seed().client()?;
-        for namespace in tenants.iter().map(|tenant| &tenant.namespace).collect::<BTreeSet<_>>() {
-            self.seed().create_namespace(namespace).await?;
+        for seed in self.seeds() {
+            for namespace in tenants.iter().map(|tenant| &tenant.namespace).collect::<BTreeSet<_>>()
+            {
+                seed.create_namespace(namespace).await?;
+            }
+            let seed = seed.client()?;
+            let each = tenants.iter().map(|tenant| self.prepare_one(&seed, &tenant.seed_namespace));
+            futures::stream::iter(each.collect::<Vec<_>>())
+                .buffer_unordered(8)
+                .try_collect::<()>()
+                .await?;
         }
-        let each = tenants.iter().map(|tenant| self.prepare_one(&seed, &tenant.seed_namespace));
-        futures::stream::iter(each.collect::<Vec<_>>())
-            .buffer_unordered(8)
-            .try_collect::<()>()
-            .await?;
         if tenants.len() > 1 {
             exit::say(
                 "warning: the shoots share one API server, so pools of the same name share a \

@@ -63,15 +63,19 @@ pub(crate) fn name(path: &Path) -> String {
 }
 
 pub(crate) fn read(path: &Path) -> Result<String, Diagnostic> {
+    read_up_to(path, MAX_FILE_MIB)
+}
+
+pub(crate) fn read_up_to(path: &Path, max_mib: u64) -> Result<String, Diagnostic> {
     let fail = |message: String| Diagnostic::about(name(path), message);
-    let limit = MAX_FILE_MIB << 20;
+    let limit = max_mib << 20;
     let mut bytes = Vec::new();
     let read = match path == Path::new(STANDARD_INPUT) {
         true => io::stdin().take(limit + 1).read_to_end(&mut bytes),
         false => fs::File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)),
     };
     if read.map_err(|cause| fail(format!("cannot be read: {cause}")))? as u64 > limit {
-        return Err(fail(format!("is larger than the limit of {MAX_FILE_MIB} MiB")));
+        return Err(fail(format!("is larger than the limit of {max_mib} MiB")));
     }
     decode(&bytes).map_err(|position| Diagnostic {
         position,

@@ -37,7 +37,7 @@ impl BootstrapToken {
         format!("bootstrap-token-{}", Self::id(now))
     }
 
-    fn id(now: Timestamp) -> String {
+    pub(crate) fn id(now: Timestamp) -> String {
         names::daily_token_id(now.to_zoned(TimeZone::UTC).date())
     }
 

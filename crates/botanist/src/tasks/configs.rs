@@ -41,7 +41,10 @@ pub(crate) async fn deploy(op: &Operation, desired: &Desired, index: usize) -> R
     Ok(PoolResults { user_data: UserData { secret_name, content }, cloud_config, node_config })
 }
 
-fn cloud_config(answered: &OperatingSystemConfig, content: Vec<u8>) -> Result<CloudConfig> {
+pub(super) fn cloud_config(
+    answered: &OperatingSystemConfig,
+    content: Vec<u8>,
+) -> Result<CloudConfig> {
     let status = answered.status.clone().unwrap_or_default();
     let command = status.command.ok_or_else(|| unusable(answered, "no status.command"))?;
     Ok(CloudConfig { content, command, units: status.units, files: status.files })
@@ -87,11 +90,14 @@ async fn deploy_one(
     Ok((ready, content))
 }
 
-fn result_name(config: &OperatingSystemConfig) -> Option<&str> {
+pub(super) fn result_name(config: &OperatingSystemConfig) -> Option<&str> {
     config.status.as_ref()?.cloud_config.as_ref()?.secret_ref.name.as_deref()
 }
 
-async fn result(op: &Operation, config: &OperatingSystemConfig) -> Result<Option<Vec<u8>>> {
+pub(super) async fn result(
+    op: &Operation,
+    config: &OperatingSystemConfig,
+) -> Result<Option<Vec<u8>>> {
     let Some(name) = result_name(config) else { return Ok(None) };
     let secret = op.api::<Secret>().get_opt(name).await.classify()?;
     let content = secret.and_then(|secret| secret.data?.remove(CLOUD_CONFIG_KEY));

@@ -35,13 +35,24 @@ pub(crate) async fn connect(op: Cx<Operation>, desired: Arc<Desired>) -> Result<
     Ok(client)
 }
 
-/// A client from the seed namespace's secrets alone, if they have a kubeconfig.
-pub(super) async fn stored_client(secrets: &Api<Secret>, internal: bool) -> Result<Option<Client>> {
-    let name = kubeconfig_name(internal);
-    let secrets = SeedSecrets::list(secrets, &[name, CA_BUNDLE]).await?;
-    let Ok(kubeconfig) = secrets.current(name, KUBECONFIG_KEY) else { return Ok(None) };
+/// A client that needs nothing rendered. `None` if its kubeconfig should be in the seed, and is not.
+pub(super) async fn by_seed_secrets(
+    secrets: &Api<Secret>,
+    access: &ShootAccess,
+) -> Result<Option<Client>> {
+    let (config, secrets) = match access {
+        ShootAccess::Config(config) => {
+            (Config::clone(config), SeedSecrets::list(secrets, &[CA_BUNDLE]).await?)
+        }
+        ShootAccess::SeedSecret { internal } => {
+            let name = kubeconfig_name(*internal);
+            let secrets = SeedSecrets::list(secrets, &[name, CA_BUNDLE]).await?;
+            let Ok(kubeconfig) = secrets.current(name, KUBECONFIG_KEY) else { return Ok(None) };
+            (stored_config(kubeconfig).await?, secrets)
+        }
+    };
     let (bundle, pem) = secrets.current(CA_BUNDLE, BUNDLE_KEY).map_err(refuse)?;
-    verified(stored_config(kubeconfig).await?, &bundle, &pem).await.map(Some)
+    verified(config, &bundle, &pem).await.map(Some)
 }
 
 fn kubeconfig_name(internal: bool) -> &'static str {

@@ -5,11 +5,12 @@ use std::time::Duration;
 use flow::TaskError;
 use flow_kube::Classify;
 use flow_kube::wait::Check;
+use gardener_api::extensions::Operation::{Migrate, Reconcile, Restore, WaitForState};
 use gardener_api::extensions::{
     CONFIRM_DELETION_ANNOTATION, Extension, ExtensionStatus, OPERATION_ANNOTATION,
     TIMESTAMP_ANNOTATION,
 };
-use gardener_api::status::{LastError, LastOperation, OperationState};
+use gardener_api::status::{LastError, LastOperation, OperationState, OperationType};
 use jiff::Timestamp;
 
 use kube::api::{PartialObjectMeta, Patch, PatchParams};
@@ -25,7 +26,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The [`operation_mark`] from before a request that left the generation as it was. It is kept on
 /// the object, so that a later run knows too whether that request was ever answered.
-const SUPERSEDED: &str = "botanist.espalier.dev/superseded-operation";
+pub(super) const SUPERSEDED: &str = "botanist.espalier.dev/superseded-operation";
 
 /// A reconcile that has been asked for, now or by an earlier run.
 #[derive(Clone, Default)]
@@ -50,6 +51,11 @@ fn operation_mark(live: &impl Extension) -> Option<String> {
 
 fn is_processing(live: &impl Extension) -> bool {
     last_operation(live).is_some_and(|operation| operation.state == OperationState::Processing)
+}
+
+/// Whether the object came from another seed, and its extension has yet to take it over.
+pub(super) fn awaits_restore(live: &impl Extension) -> bool {
+    matches!(live.requested_operation(), Some(WaitForState | Restore))
 }
 
 /// Sends the stamped `desired`, unless the extension has it and is done with it or at work on it.
@@ -80,8 +86,9 @@ pub(super) async fn deploy<K: Extension + Object>(
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
+    let operation = if live.is_some_and(awaits_restore) { Restore } else { Reconcile };
     let annotations = desired.annotations_mut();
-    annotations.insert(OPERATION_ANNOTATION.to_owned(), "reconcile".to_owned());
+    annotations.insert(OPERATION_ANNOTATION.to_owned(), operation.into());
     annotations.insert(TIMESTAMP_ANNOTATION.to_owned(), Timestamp::now().to_string());
     objects::write(api, desired, live).await?;
     Ok(request)
@@ -92,6 +99,7 @@ pub(super) async fn deploy<K: Extension + Object>(
 fn needs_push(live: &impl Extension) -> bool {
     let observed = live.extension_status().and_then(|status| status.observed_generation);
     match last_operation(live).map(|operation| &operation.state) {
+        _ if live.requested_operation() == Some(WaitForState) => true,
         _ if live.requested_operation().is_some() => false,
         None | Some(OperationState::Processing | OperationState::Pending) => false,
         Some(OperationState::Succeeded) => {
@@ -114,7 +122,12 @@ impl Request {
             return Check::Failed(TaskError::severe("another run has changed it since"));
         }
         let extension = live.extension_type();
-        if live.requested_operation().is_some() {
+        // Unlike a reconcile, a restore keeps its annotation until it has succeeded.
+        let is_restoring = last_operation(live).is_some_and(|operation| {
+            operation.type_ == OperationType::Restore
+                && operation.state != OperationState::Succeeded
+        });
+        if live.requested_operation().is_some_and(|asked| asked != Restore || !is_restoring) {
             if self.interrupted && !is_processing(live) {
                 self.superseded = operation_mark(live);
             }
@@ -128,8 +141,7 @@ impl Request {
             observed && operation.is_some_and(|o| o.state != OperationState::Processing);
         match (&status.last_error, operation) {
             (Some(error), _) if has_failed || status.last_error != self.earlier_error => {
-                let failure = TaskError::minor(error.description.clone());
-                Check::failing(error.codes.iter().fold(failure, TaskError::with_code), PATIENCE)
+                failing(error)
             }
             (_, Some(operation)) if operation.state != OperationState::Succeeded => {
                 Check::waiting(format!("{}: {}", operation.state, operation.description))
@@ -138,6 +150,52 @@ impl Request {
             _ => Check::waiting(format!("the {extension} extension has not answered yet")),
         }
     }
+}
+
+fn failing(error: &LastError) -> Check {
+    let failure = TaskError::minor(error.description.clone());
+    Check::failing(error.codes.iter().fold(failure, TaskError::with_code), PATIENCE)
+}
+
+/// Asks the extension to let go of an object of ours, and waits until it has.
+pub(super) async fn migrate<K: Extension + Object>(
+    api: &Api<K>,
+    watches: &flow_kube::Watches,
+    live: &K,
+) -> Result {
+    let is_migrating = |operation: &&LastOperation| operation.type_ == OperationType::Migrate;
+    let has_let_go = |live: &K| {
+        let migration = last_operation(live).filter(is_migrating);
+        migration.is_some_and(|operation| operation.state == OperationState::Succeeded)
+    };
+    if has_let_go(live) {
+        return Ok(());
+    }
+    let annotations =
+        json!({OPERATION_ANNOTATION: Migrate, TIMESTAMP_ANNOTATION: Timestamp::now()});
+    let patch = Patch::Merge(json!({"metadata": {"uid": live.uid(), "annotations": annotations}}));
+    api.patch_metadata(&live.name_any(), &PatchParams::default(), &patch).await.classify()?;
+    let check = |live: Option<&K>| {
+        // An extension does nothing about an object that it never took.
+        let was_taken =
+            |live: &&K| !live.finalizers().is_empty() || last_operation(*live).is_some();
+        let Some(live) = live.filter(was_taken) else { return Check::ready() };
+        let error = live.extension_status().and_then(|status| status.last_error.as_ref());
+        match (last_operation(live).filter(is_migrating), error) {
+            _ if has_let_go(live) => Check::ready(),
+            (Some(operation), Some(error)) if operation.state != OperationState::Processing => {
+                failing(error)
+            }
+            (Some(operation), _) => {
+                Check::waiting(format!("{}: {}", operation.state, operation.description))
+            }
+            (None, _) => Check::waiting(format!(
+                "no extension of type {} has picked it up",
+                live.extension_type()
+            )),
+        }
+    };
+    watches.until_opt(api, &live.name_any(), check).await
 }
 
 /// Confirms the deletion of an object of ours, deletes it, and waits until it is gone.
@@ -157,7 +215,11 @@ pub(super) async fn destroy<K: Extension + Object>(
     }
     let why = |live: &K| {
         let error = live.extension_status().and_then(|status| status.last_error.as_ref());
-        let cause = error.map(|error| format!(": {}", error.description)).unwrap_or_default();
+        let cause = error.map(|error| {
+            let codes = error.codes.iter().map(|code| format!(" [{code}]"));
+            format!(": {}{}", error.description, codes.collect::<String>())
+        });
+        let cause = cause.unwrap_or_default();
         format!("held by {}{cause}", live.finalizers().join(", "))
     };
     watches.deleted_with(api, &name, why).await

@@ -1,5 +1,6 @@
 //! The steps that the flows are made of. Each may be stopped at any point and run again.
 
+pub(crate) mod check;
 pub(crate) mod cleanup;
 pub(crate) mod cluster;
 pub(crate) mod configs;
@@ -7,11 +8,13 @@ pub(crate) mod connect;
 pub(crate) mod delivery;
 mod extension;
 pub(crate) mod inspect;
+pub(crate) mod lifecycle;
+mod machines;
 pub(crate) mod migration;
 pub(crate) mod nodes;
 pub(crate) mod objects;
+pub(crate) mod plan;
 pub(crate) mod stages;
-pub(crate) mod teardown;
 pub(crate) mod tokens;
 pub(crate) mod worker;
 

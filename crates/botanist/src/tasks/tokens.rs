@@ -85,7 +85,7 @@ async fn delete_expired(secrets: &Api<Secret>, now: Timestamp) -> Result {
     Ok(())
 }
 
-fn random() -> Result<u128> {
+pub(super) fn random() -> Result<u128> {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).map_err(|error| format!("no source of randomness: {error}"))?;
     Ok(u128::from_ne_bytes(bytes))

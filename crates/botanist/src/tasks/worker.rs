@@ -7,10 +7,10 @@ use gardener_api::extensions::Worker;
 
 use super::configs::PoolResults;
 use super::extension::{self, Request};
-use super::inspect::Desired;
+use super::inspect::{Desired, DesiredNodes};
 use super::{Result, objects};
 use crate::Operation;
-use crate::render::worker;
+use crate::render::worker::{self, UserDataByPool};
 
 pub(crate) async fn deploy(
     op: Cx<Operation>,
@@ -19,17 +19,28 @@ pub(crate) async fn deploy(
 ) -> Result<Request> {
     let (api, nodes) = (op.api(), desired.nodes()?);
     let user_data = results.iter().map(|(pool, results)| (pool, &results.user_data)).collect();
-    let mut wanted = nodes.blueprint.worker(&user_data, nodes.infrastructure.clone());
     let live = objects::claim(&api, op.input.name(), op.options.adopt).await?;
-    if let Some(live) = live.as_ref().filter(|_| op.stage.is_some()) {
-        worker::hold_other_pools(&mut wanted, live);
-    }
-    objects::stamp(&mut wanted, nodes.blueprint.worker_context(&user_data))?;
-    if let Some(live) = &live {
-        worker::keep_from_live(&mut wanted, live);
-    }
+    let wanted = to_send(&op, nodes, &user_data, live.as_ref())?;
     worker::check_size(&wanted).severe()?;
     extension::deploy(&api, wanted, live.as_ref(), op.options.force).await
+}
+
+/// The stamped Worker that is to replace `live`.
+pub(super) fn to_send(
+    op: &Operation,
+    nodes: &DesiredNodes,
+    user_data: &UserDataByPool<'_>,
+    live: Option<&Worker>,
+) -> Result<Worker> {
+    let mut wanted = nodes.blueprint.worker(user_data, nodes.infrastructure.clone());
+    if let Some(live) = live.filter(|_| op.stage.is_some()) {
+        worker::hold_other_pools(&mut wanted, live);
+    }
+    objects::stamp(&mut wanted, nodes.blueprint.worker_context(user_data))?;
+    if let Some(live) = live {
+        worker::keep_from_live(&mut wanted, live);
+    }
+    Ok(wanted)
 }
 
 pub(crate) async fn wait_until_ready(op: Cx<Operation>, request: Arc<Request>) -> Result {

@@ -3,7 +3,10 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use flow::{ResultExt, TaskError};
-use futures::{FutureExt, StreamExt, future::ready};
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, join_all, pending, ready},
+};
 use kube::{
     Resource,
     api::ApiResource,
@@ -22,8 +25,11 @@ use crate::{ApiError, Fence, Lease, Object, feed::Meta};
 /// Fits into the 30 s that Kubernetes gives a pod, with time left to release the lease.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(25);
 
+pub(super) type SideJob = Box<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
+
 pub(super) struct Session<K> {
     reconciler: Arc<Reconciler<K>>,
+    side_jobs: Vec<SideJob>,
     health: Health,
     shutdown: CancellationToken,
     reconciles: TaskTracker,
@@ -32,10 +38,17 @@ pub(super) struct Session<K> {
 impl<K: Object + Resource<DynamicType = ()>> Session<K> {
     pub(super) fn new(
         reconciler: Reconciler<K>,
+        side_jobs: Vec<SideJob>,
         health: Health,
         shutdown: CancellationToken,
     ) -> Self {
-        Self { reconciler: Arc::new(reconciler), health, shutdown, reconciles: TaskTracker::new() }
+        Self {
+            reconciler: Arc::new(reconciler),
+            side_jobs,
+            health,
+            shutdown,
+            reconciles: TaskTracker::new(),
+        }
     }
 
     /// Works until the shutdown; with a lease, for as many terms as it wins until then.
@@ -69,7 +82,9 @@ impl<K: Object + Resource<DynamicType = ()>> Session<K> {
         };
         let results =
             controller?.run(reconcile, |_, never, _| match *never {}, self.reconciler.clone());
+        let side_jobs = join_all(self.side_jobs.iter().map(|job| job())).then(|_| pending());
         tokio::select! {
+            never = side_jobs => never,
             // The only errors are triggers for objects that are gone.
             () = results.for_each(|_| ready(())) => {}
             () = self.cancel_runs_on_shutdown() => tracing::warn!("dropping runs that did not stop in time"),

@@ -17,7 +17,7 @@ pub struct Handle<T> {
 }
 
 impl<T> Handle<T> {
-    pub(super) fn new(graph: u64, index: Index) -> Self {
+    pub(crate) fn new(graph: u64, index: Index) -> Self {
         Self { graph, index, output: PhantomData }
     }
 

@@ -28,7 +28,7 @@ use super::{BootstrapToken, Folders, NodeMeta, SIMULATED_LABEL, install, runs_ag
 const BOOTED_FILE: &str = "/.simulation/booted";
 
 pub(super) struct Agents {
-    pub(super) seed: Client,
+    pub(super) seeds: Vec<Client>,
     pub(super) admin: Client,
     pub(super) server: String,
     /// Stands in for the certificate and the authorizer that Gardener has for upstream's agent.
@@ -122,9 +122,12 @@ impl Agents {
     ) -> Result<()> {
         let label = |key| node.labels().get(key).map_or("", String::as_str);
         let key = secret_of(node).unwrap_or_default();
-        let configs = Api::namespaced(self.seed.clone(), label(SIMULATED_LABEL));
         let of_pool = format!("{}={}", labels::POOL, label(labels::POOL));
-        let configs = configs.list(&ListParams::default().labels(&of_pool)).await?;
+        let mut configs = Vec::new();
+        for seed in &self.seeds {
+            let api = Api::namespaced(seed.clone(), label(SIMULATED_LABEL));
+            configs.extend(api.list(&ListParams::default().labels(&of_pool)).await?);
+        }
         let config = configs.iter().find(|config: &&OperatingSystemConfig| {
             config.spec.purpose == Purpose::Provision && config.name_any().starts_with(key)
         });

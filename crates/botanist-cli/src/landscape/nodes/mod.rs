@@ -27,13 +27,13 @@ type NodeMeta = PartialObjectMeta<Node>;
 
 /// `admin` does what kubelets and the machine controller would.
 pub(super) fn run(
-    seed: Client,
+    seeds: Vec<Client>,
     admin: &sandbox::User,
     folder: PathBuf,
 ) -> Result<impl Future<Output = ()> + use<>> {
     let (client, config, folders) = (admin.client()?, admin.config()?, Folders(folder));
     let agents = agents::Agents {
-        seed,
+        seeds,
         admin: client.clone(),
         server: config.cluster_url.to_string(),
         authorized_kubeconfig: admin.kubeconfig(),

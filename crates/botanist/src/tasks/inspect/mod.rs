@@ -54,6 +54,7 @@ pub(crate) const NO_POOLS: &str = "the shoot has no pools";
 
 pub(crate) async fn inspect(op: Cx<Operation>) -> Result<Desired> {
     let inventory = Inventory::take(&op).await?;
+    super::lifecycle::marker::check_at_home(&inventory.namespace)?;
     let previous = previous_shoot(&op, &inventory).await?;
     check_same_shoot(&op, &previous)?;
     let networks = surroundings::default_networks(&inventory.namespace);
@@ -101,7 +102,7 @@ async fn previous_shoot(op: &Operation, inventory: &Inventory) -> Result<Shoot> 
 }
 
 /// Shoots of two namespaces, such as `garden-a` and `a`, can come to the same seed namespace.
-fn check_same_shoot(op: &Operation, previous: &Shoot) -> Result {
+pub(super) fn check_same_shoot(op: &Operation, previous: &Shoot) -> Result {
     let (meta, input) = (&previous.metadata, &op.input);
     let differs = |theirs: &str, ours: &str| !theirs.is_empty() && theirs != ours;
     if differs(&meta.namespace, input.namespace()) || differs(&meta.name, input.name()) {

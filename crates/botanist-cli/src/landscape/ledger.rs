@@ -1,0 +1,135 @@
+//! The simulated provider's Machine objects, which it keeps in a sandbox with two seeds.
+//!
+//! As with a real provider, they are all that ties a machine to its shoot: a Node without one is
+//! an orphan, and is replaced. So a migration that loses them shows in the shoot.
+
+use std::collections::BTreeSet;
+
+use gardener_api::extensions::{Extension, Operation, Worker};
+use gardener_api::labels;
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
+};
+use kube::{Api, Client, ResourceExt};
+use os_gardenlinux::extension::Error;
+use serde_json::{Value, json};
+
+use super::machines::SIMULATED_LABEL;
+
+const GROUP: &str = "machine.sapcloud.io";
+const KINDS: [&str; 3] = ["MachineDeployment", "MachineSet", "Machine"];
+const FINALIZER: &str = "machine.sapcloud.io/machine-controller-manager";
+
+pub(super) struct Ledger {
+    seed: Client,
+    namespace: String,
+    /// The Nodes that had a Machine when it was opened.
+    known: BTreeSet<String>,
+}
+
+impl Ledger {
+    /// For a Worker that is being restored, this first brings back the objects in its state.
+    pub(super) async fn open(seed: &Client, worker: &Worker) -> Result<Self, Error> {
+        let namespace = worker.namespace().unwrap_or_default();
+        let mut ledger = Self { seed: seed.clone(), namespace, known: BTreeSet::new() };
+        if worker.requested_operation() == Some(Operation::Restore) {
+            let state = worker.extension_status().and_then(|status| status.state.as_ref());
+            ledger.restore(state.unwrap_or(&Value::Null)).await?;
+        }
+        let machines = ledger.api("Machine").list_metadata(&ListParams::default()).await?;
+        ledger.known = machines.iter().filter_map(|it| it.labels().get("node").cloned()).collect();
+        Ok(ledger)
+    }
+
+    pub(super) fn knows(&self, node: &Node) -> bool {
+        self.known.contains(&node.name_any())
+    }
+
+    async fn restore(&self, state: &Value) -> Result<(), Error> {
+        for (name, saved) in state["machineDeployments"].as_object().into_iter().flatten() {
+            for (kind, key) in [("MachineSet", "machineSets"), ("Machine", "machines")] {
+                for object in saved[key].as_array().into_iter().flatten() {
+                    self.put(kind, object.clone()).await?;
+                }
+            }
+            let deployment =
+                json!({"metadata": {"name": name}, "spec": {"replicas": saved["replicas"]}});
+            self.put("MachineDeployment", deployment).await?;
+        }
+        Ok(())
+    }
+
+    /// Has one Machine for each of `nodes`, and one MachineSet and MachineDeployment for each pool.
+    pub(super) async fn record(&self, nodes: &[Node]) -> Result<(), Error> {
+        let deployment_of = |node: &Node| {
+            format!(
+                "{}-{}",
+                self.namespace,
+                node.labels().get(labels::POOL).map_or("", String::as_str)
+            )
+        };
+        let object = |name: &str, deployment: &str, spec: Value| {
+            let labels = json!({"name": deployment, SIMULATED_LABEL: self.namespace});
+            json!({"metadata": {"name": name, "labels": labels, "finalizers": [FINALIZER]}, "spec": spec})
+        };
+        let of_pool = |name: String| {
+            let replicas = nodes.iter().filter(|node| deployment_of(node) == name).count();
+            object(&name, &name, json!({"replicas": replicas}))
+        };
+        let of_node = |node: &Node| {
+            let id = format!("simulated://{}", node.uid().unwrap_or_default());
+            let mut machine =
+                object(&node.name_any(), &deployment_of(node), json!({"providerID": id}));
+            machine["metadata"]["labels"]["node"] = node.name_any().into();
+            machine
+        };
+        let pools: Vec<_> = nodes
+            .iter()
+            .map(deployment_of)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .map(of_pool)
+            .collect();
+        let wanted = [pools.clone(), pools, nodes.iter().map(of_node).collect()];
+        for (kind, objects) in KINDS.into_iter().zip(wanted) {
+            self.prune(kind, &objects).await?;
+            for object in objects {
+                self.put(kind, object).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn prune(&self, kind: &str, wanted: &[Value]) -> Result<(), Error> {
+        let api = self.api(kind);
+        let ours = api.list_metadata(&ListParams::default().labels(SIMULATED_LABEL)).await?;
+        for name in ours.iter().map(ResourceExt::name_any) {
+            if wanted.iter().all(|object| object["metadata"]["name"] != *name) {
+                let release = Patch::Merge(json!({"metadata": {"finalizers": null}}));
+                api.patch(&name, &PatchParams::default(), &release).await?;
+                api.delete_opt(&name, &DeleteParams::default()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn put(&self, kind: &str, mut object: Value) -> Result<(), Error> {
+        (object["apiVersion"], object["kind"]) = (format!("{GROUP}/v1alpha1").into(), kind.into());
+        object["metadata"]["namespace"] = self.namespace.as_str().into();
+        let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        let api = self.api(kind);
+        match api.patch(&name, &PatchParams::default(), &Patch::Merge(&object)).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => {
+                api.patch(&name, &PatchParams::apply("machines"), &Patch::Apply(&object)).await?
+            }
+            patched => patched?,
+        };
+        Ok(())
+    }
+
+    fn api(&self, kind: &str) -> Api<DynamicObject> {
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, "v1alpha1", kind));
+        Api::namespaced_with(self.seed.clone(), &self.namespace, &resource)
+    }
+}
