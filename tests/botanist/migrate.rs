@@ -154,6 +154,15 @@ async fn a_shoot_moves_between_two_seeds_although_it_is_killed_at_every_step() {
         Api::<DynamicObject>::namespaced_with(target.client().unwrap(), &namespace, &machines);
     patch(&machines, &format!("{namespace}-general"), json!({"spec": {"replicas": 0}})).await;
     assert!(scene.command("check", &[]).await.exited(1, "").stdout.contains("NodesScalingDown"));
+
+    // And back, with no state of the Worker's own beside that of the machines.
+    let workers = Api::<Worker>::namespaced(target.client().unwrap(), &namespace);
+    let forget = Patch::Merge(json!({"status": {"state": null}}));
+    workers.patch_status("mover", &<_>::default(), &forget).await.unwrap();
+    scene.command("migrate", &["--state=back.json"]).await.succeeded();
+    source.user(BOTANIST).unwrap().write_kubeconfig(&kubeconfig).unwrap();
+    scene.command("restore", &["--state=back.json"]).await.succeeded();
+    assert_eq!(shoot_objects(&scene).await, objects);
 }
 
 #[tokio::test]

@@ -182,6 +182,8 @@ async fn under_the_downloader_any_change_restarts_every_unit_and_the_exit_code_c
     let sample = std::fs::read(repository().join("tests/botanist/samples/plan-1.json")).unwrap();
     assert_eq!(plan, serde_json::from_slice::<Value>(&sample).unwrap(), "{plan}");
 
+    let staged = scene.plan(&["--rollout-order=general"]).await;
+    assert_eq!(staged["general"]["notes"], json!(["it is in stage 1 of the rollout"]));
     let name = scene.config_of("general").await.name_any();
     patch(
         &scene.api::<OperatingSystemConfig>(),

@@ -110,9 +110,11 @@ impl Care {
     }
 
     async fn check(&self, shoot: Arc<Shoot>) -> Result<Option<NodeHealth>, Failure> {
-        let operation = self.garden.clone().operation(shoot).await?;
-        let run = async { self.flow.run(operation).timeout(TIMEOUT).await };
-        let report = run.with_subscriber(self.silence.clone()).await;
+        let run = async {
+            let operation = self.garden.clone().operation(shoot).await?;
+            Ok::<_, Failure>(self.flow.run(operation).timeout(TIMEOUT).await)
+        };
+        let report = run.with_subscriber(self.silence.clone()).await?;
         report.result()?;
         Ok(self.flow.output(&report).map(Arc::unwrap_or_clone))
     }

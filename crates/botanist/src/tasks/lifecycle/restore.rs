@@ -324,7 +324,8 @@ async fn park<K: Extension + Object>(
     }
     // A merge patch would drop the nulls in the state.
     let mut live = json!(api.get(&name).await.classify()?);
-    live["status"] = json!({"state": state, "resources": saved.map(|saved| &saved.resources)});
+    let resources = saved.map_or(&[][..], |saved| &saved.resources);
+    live["status"] = json!({"state": state, "resources": resources});
     let live: K = serde_json::from_value(live).map_err(TaskError::severe)?;
     api.replace_status(&name, &PostParams::default(), &live).await.classify().map(drop)
 }

@@ -75,6 +75,9 @@ pub(super) async fn plan(
         || !plan.worker_fields.is_empty()
     {
         plan.change = Change::Changed;
+        let stage = wanted.course.stages.early.iter().position(|pools| pools.contains(name));
+        plan.notes
+            .extend(stage.map(|index| format!("it is in stage {} of the rollout", index + 1)));
     }
     Ok(plan)
 }
