@@ -60,8 +60,9 @@ impl Ledger {
         Ok(())
     }
 
-    /// Has one Machine for each of `nodes`, and one MachineSet and MachineDeployment for each pool.
-    pub(super) async fn record(&self, nodes: &[Node]) -> Result<(), Error> {
+    /// Has one Machine for each of `nodes`, and one MachineSet and MachineDeployment for each pool,
+    /// even an empty one. Without those, a migration would fall back on an earlier restore's state.
+    pub(super) async fn record(&self, worker: &Worker, nodes: &[Node]) -> Result<(), Error> {
         let deployment_of = |node: &Node| {
             format!(
                 "{}-{}",
@@ -84,13 +85,10 @@ impl Ledger {
             machine["metadata"]["labels"]["node"] = node.name_any().into();
             machine
         };
-        let pools: Vec<_> = nodes
-            .iter()
-            .map(deployment_of)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .map(of_pool)
-            .collect();
+        let pools =
+            worker.spec.pools.iter().filter(|_| worker.metadata.deletion_timestamp.is_none());
+        let pools: Vec<_> =
+            pools.map(|pool| of_pool(format!("{}-{}", self.namespace, pool.name))).collect();
         let wanted = [pools.clone(), pools, nodes.iter().map(of_node).collect()];
         for (kind, objects) in KINDS.into_iter().zip(wanted) {
             self.prune(kind, &objects).await?;

@@ -117,7 +117,7 @@ impl Machines {
             self.remove(&orphan.name_any()).await?;
         }
         self.converge_nodes(&ours, wanted).await?;
-        ledger.record(&self.nodes.list(&ours).await?.items).await
+        ledger.record(worker, &self.nodes.list(&ours).await?.items).await
     }
 
     async fn converge_nodes(&self, ours: &ListParams, wanted: Vec<Node>) -> Result<(), Error> {
