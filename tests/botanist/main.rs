@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "these are tests")]
 
+mod agent_migration;
 mod agents;
 mod chaos;
 mod check;
@@ -12,6 +13,7 @@ mod harness;
 mod init;
 mod known_answers;
 mod migrate;
+mod modes;
 mod node_scripts;
 mod observing;
 mod os_gardenlinux;
@@ -21,5 +23,6 @@ mod resource_manager;
 mod rollout;
 mod safety;
 mod scene;
+mod stages;
 mod systemd;
 mod usage;

@@ -9,6 +9,7 @@ use kube::Api;
 use serde_json::{Value, json};
 
 use crate::harness::{Fault, Files, Process, Proxy, Snapshot, Stage, patch, shared};
+use crate::modes::{AGENT_V1, OWN_AGENT};
 
 /// Every pool has its minimum of nodes, and each reports the checksum of its pool's secret.
 #[track_caller]
@@ -130,7 +131,12 @@ async fn removing_a_pool_removes_its_objects_and_no_others() {
 
 /// Runs botanist until the seed has done its `number`th write, and kills it before it hears so.
 /// Returns false if it ends with fewer writes.
-async fn kill_after_write(stage: &Stage, files: &Files, number: usize) -> bool {
+pub(crate) async fn kill_after_write(
+    stage: &Stage,
+    files: &Files,
+    args: &[&str],
+    number: usize,
+) -> bool {
     let seed = stage.landscape.seed();
     let proxy = Proxy::start(seed).await;
     let mut writes = 0;
@@ -146,7 +152,7 @@ async fn kill_after_write(stage: &Stage, files: &Files, number: usize) -> bool {
     proxy.user(botanist).write_kubeconfig(&kubeconfig).unwrap();
     let killed = tokio::select! {
         () = proxy.answer_withheld() => true,
-        ended = stage.reconcile(files, &[]) => ended.succeeded().code.is_none(),
+        ended = stage.reconcile(files, args) => ended.succeeded().code.is_none(),
     };
     botanist.write_kubeconfig(kubeconfig).unwrap();
     killed
@@ -192,7 +198,7 @@ async fn a_first_reconcile_that_is_killed_at_any_task_converges() {
     let (mut stage, files) = (Stage::new().await, with_pools(0..1));
     let expected = undisturbed(&mut stage, &files).await;
     let mut number = 1;
-    while kill_after_write(&stage, &files, number).await {
+    while kill_after_write(&stage, &files, &[], number).await {
         stage.reconcile(&files, &[]).await.succeeded();
         assert_same_objects(stage.snapshot().await, &expected, &format!("write {number}"));
         start_over(&mut stage, &files).await;
@@ -208,7 +214,7 @@ async fn replacing_a_pool_converges_when_every_run_is_killed() {
     let expected = undisturbed(&mut stage, &goal).await;
     stage.reconcile(&with_pools(0..1), &[]).await.succeeded();
     let (mut kills, mut writes, mut state) = (0, 1, Snapshot::new());
-    while kill_after_write(&stage, &goal, writes).await {
+    while kill_after_write(&stage, &goal, &[], writes).await {
         let earlier = std::mem::replace(&mut state, essence(stage.snapshot().await));
         // Some writes, such as the confirmation of a deletion, are repeated by every run.
         writes = if state == earlier { writes + 1 } else { 1 };
@@ -240,13 +246,28 @@ async fn the_provider_local_example_reconciles_as_it_is() {
 #[tokio::test]
 #[ignore = "needs upstream's CRDs in ESPALIER_SHARED"]
 async fn upstreams_crds_accept_everything_and_prune_no_field() {
-    let mut stage = Stage::private(Some(&shared("gardener/crds/v1.85"))).await;
+    let old = [&["--mode=auto"][..], &[AGENT_V1]];
+    assert_nothing_is_pruned("gardener/crds/v1.85", &old).await;
+    assert_nothing_is_pruned(
+        "gardener/crds/v1.149",
+        &[&["--mode=auto"], &["--mode=agent", OWN_AGENT]],
+    )
+    .await;
+}
+
+/// Reconciles the examples with each of `runs` in turn.
+async fn assert_nothing_is_pruned(crds: &str, runs: &[&[&str]]) {
+    let mut stage = Stage::private(Some(&shared(crds))).await;
     // The API server warns of each field that it prunes, and the proxy collects the warnings.
     let proxy = Proxy::start(stage.landscape.seed()).await;
     let watched = proxy.user(stage.landscape.seed().user(BOTANIST).unwrap());
     watched.write_kubeconfig(stage.path("seed.kubeconfig")).unwrap();
     let seed = "--seed-kubeconfig=seed.kubeconfig";
-    for files in [Files::example(), provider_local()] {
+    let mut example = Files::example();
+    example.pools()[0]["priority"] = 1.into();
+    example.pools()[0]["clusterAutoscaler"] = json!({"scaleDownUtilizationThreshold": 0.5});
+    example.shoot["spec"]["kubernetes"]["kubelet"]["systemReserved"] = json!({"cpu": "10m"});
+    for files in [example, provider_local()] {
         stage.wipe().await;
         stage.serve_without(&[Counterpart::OsGardenlinux, Counterpart::ResourceManager]).await;
         let _counterparts = [
@@ -254,8 +275,10 @@ async fn upstreams_crds_accept_everything_and_prune_no_field() {
             stage.start(&["resource-manager", "-A", seed, "--shoot-kubeconfig=shoot.kubeconfig"]),
         ];
         let files = stage.prepare(files).await;
-        stage.reconcile(&files, &[]).await.succeeded();
-        assert_nodes_are_current(&stage.snapshot().await, &files);
+        for args in runs {
+            stage.reconcile(&files, args).await.succeeded();
+            assert_nodes_are_current(&stage.snapshot().await, &files);
+        }
     }
     assert_eq!(proxy.warnings(), [""; 0]);
 

@@ -145,7 +145,7 @@ fn ca_bundle(bytes: usize) -> String {
     format!("-----BEGIN CERTIFICATE-----\n{body}-----END CERTIFICATE-----\n")
 }
 
-fn many_pools(count: usize, ca_bytes: usize) -> Vec<Value> {
+pub(crate) fn many_pools(count: usize, ca_bytes: usize) -> Vec<Value> {
     let pool = |index| {
         let (name, ca) = (format!("pool-{index}"), ca_bundle(ca_bytes));
         json!({"name": name, "minimum": 0, "maximum": 1, "machine": {"type": "standard-4"}, "caBundle": ca})
@@ -244,17 +244,6 @@ async fn an_edited_config_and_a_deleted_result_are_repaired() {
     scene.api::<Secret>().delete(&result, &<_>::default()).await.unwrap();
     assert_eq!(scene.writes_of(&[]).await, ["update operatingsystemconfigs"; 2]);
     assert_eq!(scene.config_of("edge").await.spec, before.spec);
-}
-
-#[tokio::test]
-async fn hibernating_tells_the_provider_and_leaves_the_shoot_alone() {
-    let mut scene = Scene::reconciled().await;
-    scene.files.shoot["spec"]["hibernation"] = json!({"enabled": true});
-    assert_eq!(scene.writes_of(&[]).await, ["update clusters", "update workers"]);
-    let run = scene.run(&[]).await.succeeded();
-    for task in ["connect-shoot", "deploy-executor", "wait-for-nodes"] {
-        assert_eq!(run.task(task)["reason"], "the shoot is hibernated");
-    }
 }
 
 #[tokio::test]

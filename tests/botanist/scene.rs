@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use botanist_cli::landscape::{BOTANIST, Counterpart};
 use gardener_api::extensions::{OperatingSystemConfig, Worker};
-use gardener_api::labels;
 use gardener_api::names::DOWNLOADER;
+use gardener_api::{Mode, labels};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{Node, Secret};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
@@ -24,6 +24,14 @@ pub(crate) struct Scene {
 impl Scene {
     pub(crate) async fn new() -> Self {
         Self::on(Stage::new().await).await
+    }
+
+    /// On the CRDs of `mode`, with one node in each pool. The first reconcile must name mode
+    /// `agent-v1`.
+    pub(crate) async fn in_mode(mode: Mode) -> Self {
+        let mut scene = Self::on(Stage::in_mode(mode).await).await;
+        scene.files.pools().iter_mut().for_each(|pool| pool["minimum"] = 1.into());
+        scene
     }
 
     pub(crate) async fn on(stage: Stage) -> Self {

@@ -91,9 +91,10 @@ fn a_missing_profile_and_a_repeated_shoot_are_named() {
 
 #[test]
 fn an_unsupported_node_setting_is_named_in_a_warning() {
-    let input = load_shoot(SHOOT.replace("maxPods: 64", "imageMaximumGCAge: 1h")).unwrap();
+    let input = load_shoot(SHOOT.replace("maxPods: 64", "topologyManagerPolicy: 1h")).unwrap();
     let warning = input.warnings()[0].to_string();
-    let expected = "shoot.yaml:13:7: spec.kubernetes.kubelet.imageMaximumGCAge: this field is not";
+    let expected =
+        "shoot.yaml:13:7: spec.kubernetes.kubelet.topologyManagerPolicy: this field is not";
     assert!(warning.contains(expected), "{warning}");
 }
 

@@ -94,6 +94,23 @@ fn todays_kubelet_uses_systemd_and_registers_with_its_taints_and_key() {
 }
 
 #[test]
+fn todays_kubelet_settings_reach_the_kubelet() {
+    let given = json!({
+        "imageMaximumGCAge": "24h0m0s", "imageMinimumGCAge": "5m0s", "maxParallelImagePulls": 3,
+        "imagePullCredentialsVerificationPolicy": "NeverVerifyAllowlistedImages",
+        "preloadedImagesVerificationAllowlist": ["example.com/*"], "singleProcessOOMKill": true,
+    });
+    let (input, blueprint) = example_with(&options(Mode::Agent, None), |spec| {
+        spec["kubernetes"]["kubelet"] = given.clone()
+    });
+    let settings = kubelet(&blueprint, 0);
+    assert!(input.warnings().is_empty() && settings["serializeImagePulls"] == false);
+    for (key, value) in given.as_object().unwrap() {
+        assert_eq!(settings[key], *value, "{key}");
+    }
+}
+
+#[test]
 fn todays_worker_refers_to_its_user_data() {
     let (_, blueprint) = example_with(&options(Mode::Agent, None), |spec| {
         let pool = &mut spec["provider"]["workers"][1];

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use flow::{Cx, Items, ResultExt};
 use gardener_api::extensions::Worker;
+use kube::ResourceExt;
 
 use super::configs::PoolResults;
 use super::extension::{self, Request};
@@ -11,6 +12,10 @@ use super::inspect::{Desired, DesiredNodes};
 use super::{Result, objects};
 use crate::Operation;
 use crate::render::worker::{self, UserDataByPool};
+
+/// On the Worker, whether it was last sent for a hibernated shoot. The Cluster cannot tell that,
+/// since a run that wakes the shoot writes it long before the shoot has its configuration.
+pub(super) const HIBERNATED: &str = "botanist.espalier.dev/hibernated";
 
 pub(crate) async fn deploy(
     op: Cx<Operation>,
@@ -33,6 +38,7 @@ pub(super) fn to_send(
     live: Option<&Worker>,
 ) -> Result<Worker> {
     let mut wanted = nodes.blueprint.worker(user_data, nodes.infrastructure.clone());
+    wanted.annotations_mut().insert(HIBERNATED.into(), op.input.shoot.is_hibernated().to_string());
     if let Some(live) = live.filter(|_| op.stage.is_some()) {
         worker::hold_other_pools(&mut wanted, live);
     }

@@ -32,17 +32,26 @@ pub struct Kubelet {
     pub image_gc_high_threshold_percent: Option<i32>,
     #[serde(rename = "imageGCLowThresholdPercent")]
     pub image_gc_low_threshold_percent: Option<i32>,
+    #[serde(rename = "imageMaximumGCAge")]
+    pub image_maximum_gc_age: Option<GoDuration>,
+    #[serde(rename = "imageMinimumGCAge")]
+    pub image_minimum_gc_age: Option<GoDuration>,
+    pub image_pull_credentials_verification_policy: Option<String>,
     pub image_pull_progress_deadline: Option<GoDuration>,
     pub kube_reserved: Reserved,
+    pub max_parallel_image_pulls: Option<i32>,
     pub max_pods: Option<i32>,
     pub memory_swap: MemorySwap,
     pub pod_pids_limit: Option<i64>,
+    pub preloaded_images_verification_allowlist: Option<Vec<String>>,
     pub protect_kernel_defaults: Option<bool>,
     pub registry_burst: Option<i32>,
     #[serde(rename = "registryPullQPS")]
     pub registry_pull_qps: Option<i32>,
     pub seccomp_default: Option<bool>,
     pub serialize_image_pulls: Option<bool>,
+    #[serde(rename = "singleProcessOOMKill")]
+    pub single_process_oom_kill: Option<bool>,
     pub streaming_connection_idle_timeout: Option<GoDuration>,
     pub system_reserved: Reserved,
 }
@@ -136,6 +145,11 @@ impl Kubelet {
         (low, self.image_gc_high_threshold_percent.unwrap_or(50))
     }
 
+    /// Whether it is told to pull several images at once.
+    pub fn pulls_in_parallel(&self) -> bool {
+        self.max_parallel_image_pulls.is_some_and(|count| count > 1)
+    }
+
     pub(super) fn default_swap(&mut self) {
         let fails_with_swap = *self.fail_swap_on.get_or_insert(true);
         if !fails_with_swap && self.feature_gates.get("NodeSwap") == Some(&true) {
@@ -148,6 +162,10 @@ impl Kubelet {
         self.validate_amounts(at, findings);
         if let Some(policy) = &self.cpu_manager_policy {
             findings.check(at.key("cpuManagerPolicy"), syntax::one_of(policy, &["none", "static"]));
+        }
+        if self.serialize_image_pulls == Some(true) && self.pulls_in_parallel() {
+            findings
+                .error(at.key("maxParallelImagePulls"), "above 1 contradicts serializeImagePulls");
         }
         if let Some(behavior) = &self.memory_swap.swap_behavior {
             let checked = syntax::one_of(behavior, &["LimitedSwap", "UnlimitedSwap", "NoSwap"]);
@@ -162,6 +180,7 @@ impl Kubelet {
             ("evictionMaxPodGracePeriod", wide(self.eviction_max_pod_grace_period), 0..=i64::MAX),
             ("imageGCHighThresholdPercent", wide(self.image_gc_high_threshold_percent), 0..=100),
             ("imageGCLowThresholdPercent", wide(self.image_gc_low_threshold_percent), 0..=100),
+            ("maxParallelImagePulls", wide(self.max_parallel_image_pulls), 1..=i64::MAX),
             ("maxPods", wide(self.max_pods), 0..=i64::MAX),
             ("podPidsLimit", self.pod_pids_limit, 100..=i64::MAX),
             ("registryBurst", wide(self.registry_burst), 0..=i64::MAX),
@@ -206,6 +225,8 @@ impl Kubelet {
                 "",
                 &self.eviction_pressure_transition_period,
             ),
+            setting("imageMaximumGCAge", "", &self.image_maximum_gc_age),
+            setting("imageMinimumGCAge", "", &self.image_minimum_gc_age),
             setting("imagePullProgressDeadline", "", &self.image_pull_progress_deadline),
             setting("streamingConnectionIdleTimeout", "", &self.streaming_connection_idle_timeout),
         ];

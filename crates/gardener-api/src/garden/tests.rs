@@ -179,12 +179,12 @@ fn only_fields_that_could_reach_nodes_draw_warnings() {
     let (_, findings) = admit(
         shoot(&[
             ("/spec/kubernetes/kubeAPIServer", json!({"eventTTL": "1h"})),
-            ("/spec/kubernetes/kubelet/maxParallelImagePulls", json!(5)),
+            ("/spec/kubernetes/kubelet/topologyManagerPolicy", json!(5)),
             ("/pool/lables", json!({"a": "b"})),
         ]),
         None,
     );
-    let expected = ["spec.kubernetes.kubelet.maxParallelImagePulls", "pool.lables"];
+    let expected = ["spec.kubernetes.kubelet.topologyManagerPolicy", "pool.lables"];
     assert_eq!(fields(&findings.warnings), expected);
     assert!(findings.warnings[1].message.ends_with("did you mean labels?"));
 }

@@ -10,7 +10,7 @@ use crate::operation::refuse;
 use crate::render::{Blueprint, PoolConfigs, Rights};
 use crate::rollout::Stages;
 use crate::tasks::delivery::{REVISION, RIGHTS};
-use crate::tasks::{Result, objects};
+use crate::tasks::{Result, objects, worker};
 
 pub(crate) struct Course {
     /// What the executor's ManagedResource grants, if it is to be deployed.
@@ -122,7 +122,10 @@ impl Inventory {
         let revision = revision.transpose().map_err(refuse)?;
         let rolled_out =
             self.managed_resource(mode).and_then(|found| found.annotations().get(REVISION));
-        let has_machines = self.has_worker(op) && !previous.is_hibernated();
+        let has_machines = self.worker(op).is_some_and(|live| {
+            let noted = live.annotations().get(worker::HIBERNATED);
+            !noted.map_or(previous.is_hibernated(), |noted| noted == "true")
+        });
         if !has_machines || (rolled_out == revision.as_ref() && !op.options.force) {
             stages.early.clear();
         }

@@ -63,7 +63,11 @@ impl Inventory {
     }
 
     pub(super) fn has_worker(&self, op: &Operation) -> bool {
-        self.workers.iter().any(|worker| worker.name_any() == op.input.name())
+        self.worker(op).is_some()
+    }
+
+    pub(super) fn worker(&self, op: &Operation) -> Option<&PartialObjectMeta<Worker>> {
+        self.workers.iter().find(|worker| worker.name_any() == op.input.name())
     }
 
     pub(super) fn managed_resource(
