@@ -128,8 +128,9 @@ async fn a_canary_migrates_before_the_other_pools() {
     scene.assert_current().await;
 }
 
-#[tokio::test]
-async fn a_shoot_moves_on_to_mode_agent_by_replacing_its_machines() {
+/// A shoot in mode `agent-v1`, with one node that will outlast the move, on a seed that has since
+/// got today's CRDs. Gives its pool's key too.
+async fn before_the_move_to_mode_agent() -> (Scene, String) {
     let mut scene = Scene::on(Stage::private(None).await).await;
     scene.files.pools().drain(..2);
     scene.run(&[AGENT_V1]).await.succeeded();
@@ -142,6 +143,19 @@ async fn a_shoot_moves_on_to_mode_agent_by_replacing_its_machines() {
     seed.install_crds(gardener_api::crds::seed(Mode::Agent)).await.unwrap();
     let is_pruned = async || scene.worker().await.spec.pools[0].user_data.is_none().then_some(());
     eventually("the new CRDs are in force", is_pruned).await;
+    (scene, old_key)
+}
+
+#[tokio::test]
+async fn our_agent_is_not_swapped_for_gardeners_during_the_move_to_mode_agent() {
+    let (scene, old_key) = before_the_move_to_mode_agent().await;
+    scene.run(&["--mode=agent", OWN_AGENT]).await.exited(0, &format!("{old_key} stays"));
+    scene.refused(&[], "pass --node-agent-image").await;
+}
+
+#[tokio::test]
+async fn a_shoot_moves_on_to_mode_agent_by_replacing_its_machines() {
+    let (scene, old_key) = before_the_move_to_mode_agent().await;
     scene.refused(&[], "they serve agent, which replaces every machine").await;
     scene.run(&["--mode=agent"]).await.exited(0, &format!("{old_key} stays for straggler"));
     assert!(scene.shoot_secrets().get_opt(NODE_AGENT).await.unwrap().is_some());

@@ -128,6 +128,24 @@ async fn a_canary_whose_agent_cannot_apply_the_change_stops_the_rollout() {
 }
 
 #[tokio::test]
+async fn neither_a_preserved_node_nor_one_that_joins_meanwhile_fails_a_stage() {
+    let mut scene = Scene::in_mode(Mode::Agent).await;
+    scene.run(&[]).await.succeeded();
+    scene.add_node("kept", "edge", "1.27.0", None).await;
+    let conditions = json!([{"type": "Preserved", "status": "True"}]);
+    let patch = Patch::Merge(json!({"status": {"conditions": conditions}}));
+    scene.nodes().patch_status("kept", &<_>::default(), &patch).await.unwrap();
+
+    scene.change_all_pools("4");
+    let args = ["--rollout-order=edge", "--rollout-soak=3s"];
+    let mut process = scene.stage.start_reconcile(&scene.files, &args);
+    process.says("must stay so for 3s").await;
+    scene.add_node("new", "edge", "1.27.0", Some(&scene.checksum_of("edge").await)).await;
+    let run = process.end().await;
+    assert_eq!(run.task("roll-out-stage/edge/wait-for-health")["state"], "succeeded", "{run:?}");
+}
+
+#[tokio::test]
 async fn a_mistake_in_the_order_is_refused() {
     let mut scene = Scene::in_mode(Mode::Downloader).await;
     scene

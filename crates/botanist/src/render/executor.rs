@@ -7,6 +7,8 @@ use super::shell::{self, Argument};
 use super::tokens::BootstrapToken;
 use super::{PoolView, Result};
 
+pub(super) const TEMPLATE: &str = node_file!("execute-cloud-config.sh");
+
 /// What an extension made of a pool's reconcile config.
 pub(crate) struct CloudConfig {
     pub(crate) content: Vec<u8>,
@@ -43,6 +45,6 @@ impl PoolView<'_> {
             ("COPY_SCRIPT_BASE64", Argument::Text(&copy_script)),
             ("CLOUD_CONFIG_BASE64", Argument::Text(&content)),
         ];
-        Ok(shell::fill(node_file!("execute-cloud-config.sh"), &arguments))
+        Ok(shell::fill(TEMPLATE, &arguments))
     }
 }

@@ -80,7 +80,8 @@ impl Blueprint {
         worker.pools.iter_mut().for_each(|pool| (pool.minimum, pool.maximum) = (0, 0));
         let images: Vec<_> = self.pools().map(|pool| pool.hyperkube()).collect::<Result<_>>()?;
         let configs: Vec<_> = configs.iter().map(PoolConfigs::both).collect();
-        let mut all = json!([worker, images, configs, self.shoot.max_delay()]);
+        let executor = (!self.mode.runs_agent()).then_some(super::executor::TEMPLATE);
+        let mut all = json!([worker, images, configs, executor, self.shoot.max_delay()]);
         all.sort_all_objects();
         Ok(format!("v1:{:.32}", checksum::sha256(all.to_string())))
     }

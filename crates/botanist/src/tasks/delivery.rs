@@ -22,6 +22,8 @@ use crate::render::tokens::BootstrapToken;
 
 /// On the agent's ManagedResource, the [`Rights::name`] of what it grants.
 pub(super) const RIGHTS: &str = "botanist.espalier.dev/node-rights";
+/// On the agent's ManagedResource, for good, once it has given our agent to nodes in mode `agent`.
+pub(super) const OWN_AGENT: &str = "botanist.espalier.dev/own-agent";
 /// On a ManagedResource, the revision that has passed all early stages of a rollout.
 pub(super) const REVISION: &str = "botanist.espalier.dev/rolled-out";
 
@@ -148,7 +150,10 @@ impl Delivery {
         ensure_secret(op, rbac).await?;
 
         let rights = self.mode.runs_agent().then(|| self.rights.name().to_owned());
-        for (key, value) in [(RIGHTS, rights), (REVISION, self.revision.clone())] {
+        let is_own = self.mode == Mode::Agent && op.options.node_agent_image.is_some();
+        let own = is_own.then(|| true.to_string());
+        for (key, value) in [(RIGHTS, rights), (OWN_AGENT, own), (REVISION, self.revision.clone())]
+        {
             resource.annotations_mut().extend(value.map(|value| (key.to_owned(), value)));
         }
         objects::stamp(&mut resource, ())?;

@@ -1,19 +1,21 @@
 //! The early stages of a staged rollout. Each is a reconcile of a few pools that holds the others.
 
+use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use flow::{Cx, TaskError};
+use flow_kube::Classify;
 use flow_kube::wait::{self, Check};
-use gardener_api::labels;
+use gardener_api::{Mode, labels};
 use k8s_openapi::api::core::v1::Node;
+use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::Result;
 use super::inspect::Desired;
-use super::nodes::{self, is_leaving, unhealthy};
+use super::nodes::{self, is_leaving, is_preserved, unhealthy};
 use crate::Operation;
 
 /// The part of a rollout that an [`Operation`] is limited to.
@@ -93,38 +95,56 @@ pub(crate) async fn wait_until_healthy(
     let api = Api::<Node>::all(Client::clone(&shoot));
     let selector = format!("{} in ({})", labels::POOL, stage.pools.join(","));
 
+    let judges = |node: &Node| {
+        !is_leaving(node) && (wanted.blueprint.mode != Mode::Agent || !is_preserved(node))
+    };
+
     let mut last = String::from("the shoot has not answered");
-    let recovered = wait::set(&api, &selector, |all| match trouble(&op, stage, all) {
-        Some(why) => {
-            last.clone_from(&why);
-            Check::Waiting(why)
+    let recovered = wait::set(&api, &selector, |all| {
+        let judged: Vec<_> = all.iter().copied().filter(|node| judges(node)).collect();
+        match trouble(&op, stage, &judged) {
+            Some(why) => {
+                last.clone_from(&why);
+                Check::Waiting(why)
+            }
+            None => Check::Ready(judged.into_iter().map(ResourceExt::uid).collect::<HashSet<_>>()),
         }
-        None => Check::Ready(all.len()),
     });
-    let Ok(count) = timeout(limit, recovered).await else {
+    let Ok(proven) = timeout(limit, recovered).await else {
         return Err(TaskError::severe(format!("timed out after {limit:?}: {last}")));
     };
-    if count? == 0 {
+    let proven = proven?;
+    if proven.is_empty() {
         op.notes.add(format!("the stage {} has no nodes, so it proves nothing", stage.name()));
-    } else if soak > Duration::ZERO {
-        let relapse = wait::set(&api, &selector, |all| match trouble(&op, stage, all) {
-            Some(why) => Check::<()>::Failed(TaskError::severe(why)),
-            None => Check::waiting(format!("they are healthy, and must stay so for {soak:?}")),
-        });
-        timeout(soak, relapse).await.ok().transpose()?;
+        return Ok(());
     }
-    Ok(())
+    let relapse = |all: &[&Node]| {
+        // A node that joins meanwhile is not ready at first, whatever its configuration.
+        let counts = |node: &&Node| match proven.contains(&node.uid()) {
+            true => !is_leaving(node),
+            false => judges(node) && unhealthy(node).is_none(),
+        };
+        let judged: Vec<_> = all.iter().copied().filter(counts).collect();
+        trouble(&op, stage, &judged).map(TaskError::severe)
+    };
+    let watched = wait::set(&api, &selector, |all| match relapse(all) {
+        Some(error) => Check::<()>::Failed(error),
+        None => Check::waiting(format!("they are healthy, and must stay so for {soak:?}")),
+    });
+    timeout(soak, watched).await.ok().transpose()?;
+    // A watch that has lost the shoot sees no relapse either.
+    let now = api.list(&ListParams::default().labels(&selector)).await.classify()?;
+    relapse(&now.iter().collect::<Vec<_>>()).map_or(Ok(()), Err)
 }
 
-fn trouble(op: &Operation, stage: &Stage, all: &[&Node]) -> Option<String> {
-    let staying = all.iter().filter(|node| !is_leaving(node));
-    let sick = staying.clone().filter_map(|node| {
+fn trouble(op: &Operation, stage: &Stage, judged: &[&Node]) -> Option<String> {
+    let sick = judged.iter().filter_map(|node| {
         unhealthy(node).map(|why| format!("{} is unhealthy: {why}", node.name_any()))
     });
     let pools = op.input.shoot.pools().iter().filter(|pool| stage.pools.contains(&pool.name));
     let empty = pools.filter(|pool| {
         let is_its = |node: &&Node| node.labels().get(labels::POOL) == Some(&pool.name);
-        pool.minimum > 0 && !staying.clone().any(is_its)
+        pool.minimum > 0 && !judged.iter().any(is_its)
     });
     let found: Vec<_> =
         sick.chain(empty.map(|pool| format!("the pool {} has no node", pool.name))).collect();

@@ -50,5 +50,13 @@ pub(super) fn to_send(
 }
 
 pub(crate) async fn wait_until_ready(op: Cx<Operation>, request: Arc<Request>) -> Result {
-    request.answer::<Worker>(&op).await.map(drop)
+    let answer = request.answer::<Worker>(&op).await;
+    if answer.is_err() && op.stage.is_some() {
+        op.notes.add(
+            "a stage needs the whole Worker to be ready; if this change repairs a later pool, \
+             put that pool first in the rollout order"
+                .to_owned(),
+        );
+    }
+    answer.map(drop)
 }

@@ -9,7 +9,7 @@ use crate::Operation;
 use crate::operation::refuse;
 use crate::render::{Blueprint, PoolConfigs, Rights};
 use crate::rollout::Stages;
-use crate::tasks::delivery::{REVISION, RIGHTS};
+use crate::tasks::delivery::{OWN_AGENT, REVISION, RIGHTS};
 use crate::tasks::{Result, objects, worker};
 
 pub(crate) struct Course {
@@ -102,7 +102,9 @@ impl Inventory {
     ) -> Result<Course> {
         let (mode, wanted, granted) = (blueprint.mode, blueprint.rights(), self.granted_rights());
         let comes_from_v1 = mode == Mode::Agent && self.config_modes().any(|m| m == Mode::AgentV1);
-        if wanted == Rights::Authorizer && granted == Some(Rights::NamedSecrets) && !comes_from_v1 {
+        let of_agent = self.managed_resource(Mode::Agent);
+        let runs_ours = of_agent.is_some_and(|found| found.annotations().contains_key(OWN_AGENT));
+        if wanted == Rights::Authorizer && runs_ours {
             return Err(refuse(
                 "this shoot's nodes run Espalier's agent, and have no credentials that Gardener's \
                  could start with; pass --node-agent-image",
