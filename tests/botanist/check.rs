@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::harness::fleet::{Fleet, condition, member};
 use crate::harness::{Stage, eventually, patch, until};
-use crate::plan::{AGENT_V1, OWN_AGENT};
+use crate::modes::{AGENT_V1, OWN_AGENT};
 use crate::scene::Scene;
 
 impl Scene {

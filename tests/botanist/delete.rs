@@ -13,7 +13,7 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use crate::harness::{Process, Snapshot, botanist, create, run_with_kills};
-use crate::plan::{OWN_AGENT, flag};
+use crate::modes::{OWN_AGENT, flag};
 use crate::scene::Scene;
 
 /// Objects that look as much like ours as they can without the label.

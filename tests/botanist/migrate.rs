@@ -16,7 +16,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::harness::{Stage, create, patch, run_with_kills};
-use crate::plan::flag;
+use crate::modes::flag;
 use crate::reconcile::assert_nodes_are_current;
 use crate::scene::Scene;
 

@@ -9,14 +9,8 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::harness::{Ended, patch, repository};
+use crate::modes::{AGENT_V1, OWN_AGENT, flag};
 use crate::scene::Scene;
-
-pub(crate) const OWN_AGENT: &str = "--node-agent-image=registry.invalid/node-agent:v1";
-pub(crate) const AGENT_V1: &str = "--mode=agent-v1";
-
-pub(crate) fn flag(mode: Mode) -> String {
-    format!("--mode={mode}")
-}
 
 impl Scene {
     /// Runs a command, and asserts that the audit logs have no write of its.

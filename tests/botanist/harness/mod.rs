@@ -1,4 +1,4 @@
-//! What the tests stand on. They take turns on one landscape, which is wiped in between.
+//! What the tests stand on. They take turns on a few landscapes, which are wiped in between.
 
 #![allow(dead_code, unused_imports, reason = "the benchmarks share this, and use other parts")]
 
@@ -35,7 +35,16 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The landscapes with the CRDs of Gardener v1.85 and of v1.149, once a test has needed them.
 type Shared = [Option<Arc<Landscape>>; 2];
-static SHARED: Mutex<Shared> = Mutex::const_new([None, None]);
+/// Two tests run at a time: one mostly waits, and more would need gigabytes for their servers.
+static LANES: [Mutex<Shared>; 2] = [const { Mutex::const_new([None, None]) }; 2];
+
+async fn free_lane() -> MutexGuard<'static, Shared> {
+    tokio::select! {
+        biased;
+        lane = LANES[0].lock() => lane,
+        lane = LANES[1].lock() => lane,
+    }
+}
 
 /// Empty clusters with running counterparts, for one test alone.
 pub(crate) struct Stage {
@@ -64,7 +73,7 @@ impl Stage {
     }
 
     async fn shared(mode: Mode, absent: &[Counterpart]) -> Self {
-        let mut turn = SHARED.lock().await;
+        let mut turn = free_lane().await;
         let landscape = &mut turn[usize::from(mode == Mode::Agent)];
         if landscape.is_none() {
             *landscape = Some(Arc::new(Landscape::start_in(mode).await.unwrap()));
@@ -74,13 +83,13 @@ impl Stage {
 
     /// Servers of its own, for a test that restarts them or needs other CRDs. This takes seconds.
     pub(crate) async fn private(crds: Option<&Path>) -> Self {
-        let turn = SHARED.lock().await;
+        let turn = free_lane().await;
         Self::on(Arc::new(Landscape::start(crds).await.unwrap()), &[], turn).await
     }
 
     /// Servers of its own, with a seed for shoots to move to.
     pub(crate) async fn with_second_seed(mode: Mode) -> Self {
-        let turn = SHARED.lock().await;
+        let turn = free_lane().await;
         Self::on(Arc::new(Landscape::start_with_second_seed(mode).await.unwrap()), &[], turn).await
     }
 
