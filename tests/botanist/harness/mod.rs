@@ -31,7 +31,7 @@ pub(crate) use self::proxy::{Call, Fault, Proxy};
 pub(crate) use self::registry::Registry;
 
 /// Long enough for a loaded machine. No passing test waits for it.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(300);
 
 /// The landscapes with the CRDs of Gardener v1.85 and of v1.149, once a test has needed them.
 type Shared = [Option<Arc<Landscape>>; 2];
