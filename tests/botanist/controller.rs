@@ -43,9 +43,9 @@ async fn a_shoot_is_created_changed_and_deleted_with_no_more_than_the_printed_ri
     create(&Api::<ConfigMap>::namespaced(stage.seed.clone(), &files.seed_namespace()), theirs)
         .await;
     let before = stage.snapshot().await;
-    let mut replica = fleet.start("botanist", None, &["--bootstrap-token"]).await;
     let audit = || stage.landscape.seed().audit("system:serviceaccount:botanist:botanist").unwrap();
     let earlier = audit().len();
+    let mut replica = fleet.start("botanist", None, &["--bootstrap-token"]).await;
 
     fleet.apply(&files).await;
     assert_eq!(fleet.ready(&files).await.data["status"]["lastOperation"]["state"], "Succeeded");

@@ -96,6 +96,7 @@ fn shell(script: &str) -> Command {
 pub(crate) fn server_command(program: &Path) -> Command {
     let mut command = Command::new(program);
     command.env_clear().envs(search_path());
+    command.envs(std::env::var_os("GOGC").map(|percent| ("GOGC", percent)));
     command
 }
 
