@@ -1,4 +1,4 @@
-# Try it: botanist reconcile --sandbox -f flows/shoot
+# Try it in this folder: botanist reconcile --sandbox -f .
 apiVersion: core.gardener.cloud/v1beta1
 kind: Shoot
 metadata:

@@ -8,6 +8,8 @@ mod chaos;
 mod check;
 mod commands;
 mod controller;
+#[path = "../cramped.rs"]
+mod cramped;
 mod delete;
 mod harness;
 mod init;
@@ -24,5 +26,6 @@ mod rollout;
 mod safety;
 mod scene;
 mod stages;
+mod surroundings;
 mod systemd;
 mod usage;

@@ -3,12 +3,16 @@
 use std::net::TcpListener;
 use std::process::Stdio;
 
+use botanist_cli::landscape::BOTANIST;
+use gardener_api::Mode;
 use rustix::process::Signal;
+use sandbox::Cluster;
 use serde_json::Value;
 use tokio::process::{Child, Command};
 
 use crate::harness::fleet::{Fleet, member};
 use crate::harness::{Ended, Process, Stage, botanist, eventually};
+use crate::modes::flag;
 use crate::scene::Scene;
 
 const IMPATIENT: &str = "--node-timeout=1s";
@@ -222,5 +226,55 @@ async fn the_graph_comes_in_every_format() {
     ] {
         let text = Process::run(&["graph", "--format", format]).await.succeeded().stdout;
         assert!(text.starts_with(start) && text.contains("Deploying"), "{text}");
+    }
+}
+
+/// The credentials in both clusters' Secrets, each as it is stored and as the API sends it.
+async fn credentials(scene: &Scene) -> Vec<String> {
+    const KEYS: [&str; 4] = ["id_rsa", "kubeconfig", "token", "token-secret"];
+    let mut found = Vec::new();
+    for secrets in [scene.api(), scene.shoot_secrets()] {
+        let secrets = secrets.list(&<_>::default()).await.unwrap();
+        let data = secrets.into_iter().flat_map(|secret| secret.data.unwrap_or_default());
+        for (key, value) in data.filter(|(key, _)| KEYS.contains(&key.as_str())) {
+            found.push(serde_json::json!(value).as_str().unwrap().to_owned());
+            let text = String::from_utf8(value.0).unwrap();
+            let lines = text.lines().filter(|line| key != "kubeconfig" && !line.contains("-----"));
+            found.extend(lines.map(str::to_owned));
+        }
+    }
+    let landscape = &scene.stage.landscape;
+    let token_in = |cluster: &Cluster| cluster.user(BOTANIST).unwrap().token().to_owned();
+    found.extend([landscape.seed(), landscape.shoot()].map(token_in));
+    found.retain(|text| text.len() >= 16);
+    found
+}
+
+#[tokio::test]
+#[ignore = "needs jaeger-all-in-one"]
+async fn no_credential_reaches_a_log_trace_report_page_or_status() {
+    let jaeger = Jaeger::start().await;
+    for mode in Mode::ALL {
+        let scene = Scene::in_mode(mode).await;
+        scene.files.write(&scene.stage.path("manifests.yaml"));
+        let mode_flag = flag(mode);
+        let mut flags = vec![&mode_flag, "--log-filter=trace", "--html=run.html"];
+        flags.extend((mode == Mode::Downloader).then_some("--bootstrap-token"));
+        let run = start(&scene, &flags, &jaeger.variables()).end().await.succeeded();
+        let mut objects = scene.stage.snapshot().await;
+        objects.values_mut().for_each(|object| *object = object["status"].take());
+        let shown = [
+            ("trace", format!("{:?}", jaeger.spans_of(&run).await)),
+            ("page", std::fs::read_to_string(scene.stage.path("run.html")).unwrap()),
+            ("status", format!("{objects:?}")),
+            ("report", run.stdout),
+            ("log", run.stderr),
+        ];
+        let credentials = credentials(&scene).await;
+        assert!(credentials.len() >= 8, "too few to search for in mode {mode}");
+        for (place, text) in shown {
+            let leak = credentials.iter().find(|credential| text.contains(*credential));
+            assert_eq!(leak, None, "in the {place}, in mode {mode}");
+        }
     }
 }

@@ -81,3 +81,19 @@ async fn a_cluster_that_cannot_be_used_is_named_with_the_cause_and_the_remedy() 
         assert_eq!(run.task("deploy-cluster")["state"], "blocked");
     }
 }
+
+#[tokio::test]
+async fn the_example_can_be_written_anywhere_but_over_no_other_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = async |args| Process::start(botanist(args).current_dir(&folder)).end().await;
+    for _ in 0..2 {
+        run(&["example", "my shoot"]).await.exited(0, "reconcile --sandbox -f 'my shoot'");
+    }
+    let rendered = run(&["render", "-f", "my shoot"]).await.succeeded().stdout;
+    assert_eq!(rendered, Process::run(&["render", "-f", "flows/shoot"]).await.stdout);
+
+    fs::write(folder.path().join("shoot.yaml"), "precious").unwrap();
+    run(&["example"]).await.exited(2, "shoot.yaml exists and is not the example");
+    assert_eq!(fs::read_to_string(folder.path().join("shoot.yaml")).unwrap(), "precious");
+    assert!(!folder.path().join("cloudprofile.yaml").exists());
+}

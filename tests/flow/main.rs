@@ -3,7 +3,10 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod commands;
+#[path = "../cramped.rs"]
+mod cramped;
 mod engine;
+mod formats;
 mod harness;
 mod http;
 mod kubernetes;
@@ -11,4 +14,5 @@ mod processes;
 mod runbooks;
 mod secrets;
 mod state;
+mod surroundings;
 mod validation;

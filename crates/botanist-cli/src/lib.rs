@@ -1,13 +1,18 @@
 //! The `botanist` command. It is a library only so that its tests can share a [`landscape`].
 
+#![doc(hidden)]
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+
 mod care;
 mod commands;
 mod connect;
 mod exit;
 mod garden;
-#[doc(hidden)]
 pub mod landscape;
 mod logging;
+#[cfg(test)]
+#[path = "../../../tests/manual.rs"]
+mod manual;
 mod output;
 mod progress;
 mod signals;
@@ -56,5 +61,10 @@ mod tests {
     #[test]
     fn the_arguments_are_consistent() {
         super::Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn the_commands_in_the_manual_parse() {
+        crate::manual::assert_calls_parse::<super::Cli>("botanist");
     }
 }

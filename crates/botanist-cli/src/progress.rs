@@ -74,13 +74,19 @@ impl Results {
         if let Some(id) = logging::trace_id() {
             terminal.say(format_args!("trace: {id}"));
         }
-        if self.json {
-            let answer = answer.map(|it| (it.key.to_owned(), it.json)).into_iter().collect();
-            let text = serde_json::to_string(&Answered { report, answer });
-            output::print(&(text.map_err(exit::Error::failed)? + "\n"))?;
-        } else if let Some(answer) = answer {
-            output::print(&answer.text)?;
+        self.print(report, answer).and(self.save_page(report))
+    }
+
+    fn print(&self, report: &Report, answer: Option<Answer>) -> exit::Result {
+        if !self.json {
+            return answer.map_or(Ok(()), |answer| output::print(&answer.text));
         }
+        let answer = answer.map(|it| (it.key.to_owned(), it.json)).into_iter().collect();
+        let text = serde_json::to_string(&Answered { report, answer });
+        output::print(&(text.map_err(exit::Error::failed)? + "\n"))
+    }
+
+    fn save_page(&self, report: &Report) -> exit::Result {
         let Some(path) = &self.html else { return Ok(()) };
         let saved = Picture::new(report).save_html(path);
         saved
@@ -89,12 +95,17 @@ impl Results {
     }
 }
 
-/// A mistyped folder should be found before the run, and not after it.
-pub(crate) fn writable(text: &str) -> Result<PathBuf, &'static str> {
+/// A mistyped or read-only folder should be found before the run, and not after it.
+pub(crate) fn writable(text: &str) -> Result<PathBuf, String> {
     let path = std::path::absolute(text).map_err(|_| "it must name a file")?;
+    let path = path.canonicalize().unwrap_or(path);
     match path.parent() {
-        Some(folder) if !folder.is_dir() => Err("its folder does not exist"),
-        _ if path.is_dir() => Err("it is a folder"),
+        Some(folder) if !folder.is_dir() => Err("its folder does not exist".into()),
+        _ if path.is_dir() => Err("it is a folder".into()),
+        // A pipe or a device is written to where it is.
+        Some(folder) if path.is_file() || !path.exists() => tempfile::tempfile_in(folder)
+            .map(|_| text.into())
+            .map_err(|error| format!("its folder cannot be written to: {error}")),
         _ => Ok(text.into()),
     }
 }

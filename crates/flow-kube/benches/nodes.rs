@@ -115,7 +115,7 @@ async fn wait_for<K: flow_kube::Object>(nodes: Api<K>, wanted: &str, count: usiz
             current => Check::waiting(format!("it has {current:?}, not {wanted}")),
         }
     };
-    Ok(wait::each(&nodes, "", check).await.map_err(flow::Failure::from)?)
+    Ok(wait::each(&nodes, "", check).await?)
 }
 
 fn name(index: usize) -> String {

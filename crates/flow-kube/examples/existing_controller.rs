@@ -42,7 +42,7 @@ pub async fn operate(client: Client) -> Result<(), flow::BuildError> {
     let mut graph = Graph::<Gate>::new("gate");
     graph
         .task("rollout")
-        .run(|gate| async move { wait::rollout(&deployments, &gate.spec.deployment).await });
+        .run(|gate| async move { Ok(wait::rollout(&deployments, &gate.spec.deployment).await?) });
     let context = Context { client: client.clone(), flow: graph.build()?, runs: Runs::new() };
 
     let (store, writer) = reflector::store();

@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, error::Error, sync::Arc};
 
 use flow::{BuildError, Cx, Flow, Graph, Retry, TaskError, mins, secs};
-use flow_kube::{Controller, Endpoints, FlowStatus, Lease, Limits, Owned, wait};
+use flow_kube::{ClientLimits, Controller, Endpoints, FlowStatus, Lease, Owned, wait};
 use k8s_openapi::{
     NamespaceResourceScope,
     api::{
@@ -43,10 +43,11 @@ fn publish() -> Result<Flow<Site>, BuildError> {
     let servers = graph.task("servers").input(pages).retry(retry.clone()).run(deploy_servers);
     graph.task("service").retry(retry).run(expose);
     let rollout = graph.task("rollout").after(servers).timeout(mins(10)).run(|site| async move {
-        wait::rollout(&site.api::<Deployment>(), &site.object.name_any()).await.map(drop)
+        wait::rollout(&site.api::<Deployment>(), &site.object.name_any()).await?;
+        Ok(())
     });
     graph.task("prune").input(pages).after(rollout).run(|site, current| async move {
-        site.owned.prune(&site.api::<ConfigMap>(), [current.to_string()]).await
+        Ok(site.owned.prune(&site.api::<ConfigMap>(), [current.to_string()]).await?)
     });
     graph.build()
 }
@@ -87,7 +88,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
         return Ok(());
     }
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
-    let client = Limits::new().client(kube::Config::infer().await?)?;
+    let client = ClientLimits::new().client(kube::Config::infer().await?)?;
     operate(client, 8080, flow_kube::termination()?).await
 }
 
@@ -116,14 +117,16 @@ async fn deploy_servers(site: Cx<Site>, pages: Arc<String>) -> Result<(), TaskEr
         "template": {"metadata": {"labels": {"website": name}}, "spec": pod},
     });
     let servers = json!({"metadata": {"name": name}, "spec": spec});
-    site.owned.apply(&site.api::<Deployment>(), from_value(servers)?).await.map(drop)
+    site.owned.apply(&site.api::<Deployment>(), from_value(servers)?).await?;
+    Ok(())
 }
 
 async fn expose(site: Cx<Site>) -> Result<(), TaskError> {
     let name = site.object.name_any();
     let spec = json!({"selector": {"website": name}, "ports": [{"port": 80}]});
     let service = json!({"metadata": {"name": name}, "spec": spec});
-    site.owned.apply(&site.api::<Service>(), from_value(service)?).await.map(drop)
+    site.owned.apply(&site.api::<Service>(), from_value(service)?).await?;
+    Ok(())
 }
 
 async fn remove<K>(site: Cx<Site>) -> Result<(), TaskError>
@@ -131,7 +134,7 @@ where
     K: flow_kube::Object + Resource<DynamicType = (), Scope = NamespaceResourceScope>,
 {
     site.owned.prune(&site.api::<K>(), []).await?;
-    wait::all_deleted(&site.api::<K>(), &site.owned.selector()).await
+    Ok(wait::all_deleted(&site.api::<K>(), &site.owned.selector()).await?)
 }
 
 impl Site {

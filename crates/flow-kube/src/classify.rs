@@ -22,12 +22,18 @@ use kube::core::Status;
 /// let secret = secrets.get("ca").await.classify()?;
 /// # Ok(()) }
 /// ```
-pub trait Classify {
+pub trait Classify: sealed::Sealed {
     /// The same thing with a [`TaskError`] in place of the kube error.
     type Output;
 
     /// Decides the severity. The error's source chain holds an [`ApiError`].
     fn classify(self) -> Self::Output;
+}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for kube::Error {}
+    impl<T> Sealed for Result<T, kube::Error> {}
 }
 
 impl Classify for kube::Error {

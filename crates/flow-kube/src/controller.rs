@@ -180,9 +180,9 @@ impl<K: Object + Resource<DynamicType = ()>> Controller<K> {
         self.each_run(move |_, run| run.timeout(timeout))
     }
 
-    /// How many objects run at once: 32 unless set, and any number for 0. A waiting run counts.
-    pub fn concurrency(mut self, objects: u16) -> Self {
-        self.reconciler.concurrency = objects;
+    /// How many objects run at once: 32 unless set, at least 1 and at most 65,535. A waiting run counts.
+    pub fn concurrency(mut self, objects: usize) -> Self {
+        self.reconciler.concurrency = objects.max(1).try_into().unwrap_or(u16::MAX);
         self
     }
 

@@ -2,7 +2,7 @@
 //!
 //! Add it before the first run creates anything. Remove it only after a teardown that succeeded.
 
-use flow::TaskError;
+use flow::Failure;
 use kube::{Client, Resource, ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
 
@@ -19,7 +19,7 @@ pub async fn add<K: Resource<DynamicType = ()>>(
     client: &Client,
     object: &K,
     finalizer: &str,
-) -> Result<bool, TaskError> {
+) -> Result<bool, Failure> {
     let handle = Handle::of(client.clone(), object);
     let Some(live) = handle.read().await.classify()? else { return Ok(false) };
     let live = edit(&handle, live, |live| adding(live, finalizer)).await.classify()?;
@@ -31,13 +31,14 @@ pub async fn remove<K: Resource<DynamicType = ()>>(
     client: &Client,
     object: &K,
     finalizer: &str,
-) -> Result<(), TaskError> {
+) -> Result<(), Failure> {
     remove_from(&Handle::of(client.clone(), object), finalizer).await
 }
 
-pub(crate) async fn remove_from(handle: &Handle, finalizer: &str) -> Result<(), TaskError> {
+pub(crate) async fn remove_from(handle: &Handle, finalizer: &str) -> Result<(), Failure> {
     let Some(live) = handle.read().await.classify()? else { return Ok(()) };
-    edit(handle, live, |live| removing(live, finalizer)).await.classify().map(drop)
+    edit(handle, live, |live| removing(live, finalizer)).await.classify()?;
+    Ok(())
 }
 
 pub(crate) fn has(object: &impl Resource, finalizer: &str) -> bool {

@@ -96,7 +96,7 @@ impl Lease {
     /// A client that sends writes only while this candidacy, or a clone of it, holds the lease.
     ///
     /// That stops work which cannot be dropped in time. A refused write is a minor error. To check
-    /// after any wait for the rate limit, [wrap](crate::Limits::wrap) the fenced client.
+    /// after any wait for the rate limit, [wrap](crate::ClientLimits::wrap) the fenced client.
     pub fn fenced(&self, client: Client) -> Client {
         let (latest, namespace) = (self.latest.subscribe(), client.default_namespace().to_owned());
         let send = move |request: http::Request<Body>| {

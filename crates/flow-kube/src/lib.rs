@@ -13,8 +13,10 @@
 //! | hold an object until it is torn down | [`finalizer`] |
 //! | remember run-once tasks across restarts | [`ClusterJournal`] |
 //! | elect a leader | [`Lease`] |
-//! | bound a client's rate and its requests | [`Limits`] |
+//! | bound a client's rate and its requests | [`ClientLimits`] |
 //! | serve probes, metrics and the running flows | [`Endpoints`] |
+
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
 mod classify;
 mod controller;
@@ -39,7 +41,7 @@ pub use endpoints::Endpoints;
 pub use feed::Object;
 pub use journal::ClusterJournal;
 pub use lease::{Fence, Lease, Term};
-pub use limits::Limits;
+pub use limits::ClientLimits;
 pub use owned::{Owned, apply};
 pub use runs::{Runs, Turn};
 pub use signal::termination;

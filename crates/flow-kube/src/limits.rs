@@ -11,28 +11,28 @@ use crate::classify::within;
 
 /// Makes clients fit for flows: no request hangs, none is retried unseen, and the rate is bounded.
 ///
-/// Clients made from one `Limits` or its clones share one budget. Requests for Leases are exempt
+/// Clients made from one value or its clones share one budget. Requests for Leases are exempt
 /// from it, so that a busy leader does not lose its lease.
 ///
 /// ```no_run
 /// # async fn demo() -> Result<(), Box<dyn std::error::Error>> {
-/// let client = flow_kube::Limits::new().rate(20, 50).client(kube::Config::infer().await?)?;
+/// let client = flow_kube::ClientLimits::new().rate(20, 50).client(kube::Config::infer().await?)?;
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Limits {
+pub struct ClientLimits {
     bucket: Arc<Bucket>,
     timeout: Duration,
 }
 
-impl Default for Limits {
+impl Default for ClientLimits {
     fn default() -> Self {
         Self { bucket: Arc::new(Bucket::new(100, 200)), timeout: Duration::from_secs(30) }
     }
 }
 
-impl Limits {
+impl ClientLimits {
     /// 100 requests a second, in bursts of 200, with 30 s for each.
     pub fn new() -> Self {
         Self::default()
@@ -119,7 +119,7 @@ mod tests {
     use crate::Classify;
 
     /// A transport that answers at once, except on the path `/hang`.
-    fn client(limits: &Limits) -> Client {
+    fn client(limits: &ClientLimits) -> Client {
         let answer = |request: Request<Body>| async move {
             if request.uri() == "/hang" {
                 std::future::pending::<()>().await;
@@ -137,7 +137,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_burst_passes_then_the_rate_holds_except_for_leases() {
-        let client = client(&Limits::new().rate(10, 3));
+        let client = client(&ClientLimits::new().rate(10, 3));
         let paths = ["/api"; 5].into_iter().chain(["/apis/coordination.k8s.io/v1/leases"]);
         let times = join_all(paths.map(|path| get(&client, path))).await;
         let times: Vec<_> = times.into_iter().map(|time| time.unwrap().as_millis()).collect();
@@ -146,7 +146,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_hung_request_ends_as_a_minor_error() {
-        let error = get(&client(&Limits::new()), "/hang").await.classify().unwrap_err();
+        let error = get(&client(&ClientLimits::new()), "/hang").await.classify().unwrap_err();
         assert_eq!(error.to_string(), "cannot reach the API server: no answer within 30s");
         assert!(!error.is_severe());
     }
@@ -161,7 +161,7 @@ mod tests {
                 .header(CONTENT_TYPE, "application/json")
                 .body(http_body_util::StreamBody::new(never))
         };
-        let client = Limits::new().wrap(Client::new(tower::service_fn(stall), "default"));
+        let client = ClientLimits::new().wrap(Client::new(tower::service_fn(stall), "default"));
         let within_an_hour =
             |path| tokio::time::timeout(Duration::from_hours(1), get(&client, path));
         assert!(within_an_hour("/api").await.unwrap().is_err());

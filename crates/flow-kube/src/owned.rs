@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use flow::TaskError;
+use flow::{Failure, TaskError};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{
     Api, Resource, ResourceExt,
@@ -27,9 +27,9 @@ pub async fn apply<K: Object + Serialize>(
     api: &Api<K>,
     manager: &str,
     object: &K,
-) -> Result<K, TaskError> {
+) -> Result<K, Failure> {
     let params = PatchParams::apply(manager).force();
-    api.patch(name_of(object)?, &params, &Patch::Apply(object)).await.classify()
+    Ok(api.patch(name_of(object)?, &params, &Patch::Apply(object)).await.classify()?)
 }
 
 fn name_of(object: &impl Resource) -> Result<&str, TaskError> {
@@ -60,7 +60,7 @@ pub struct Owned {
 
 impl Owned {
     /// The objects of `owner`, which must have been read from a cluster.
-    pub fn by<K: Resource<DynamicType = ()>>(owner: &K, manager: &str) -> Result<Self, TaskError> {
+    pub fn by<K: Resource<DynamicType = ()>>(owner: &K, manager: &str) -> Result<Self, Failure> {
         let reference = owner.controller_owner_ref(&());
         let reference =
             reference.ok_or_else(|| TaskError::severe("the owner has no name or UID"))?;
@@ -93,7 +93,7 @@ impl Owned {
         &self,
         api: &Api<K>,
         mut object: K,
-    ) -> Result<K, TaskError> {
+    ) -> Result<K, Failure> {
         object.labels_mut().insert(OWNER_LABEL.into(), self.uid.clone());
         object.labels_mut().insert(MANAGER_LABEL.into(), self.manager_label());
         if self.namespace.is_none() || self.namespace.as_deref() == api.namespace() {
@@ -125,7 +125,7 @@ impl Owned {
                 Err(TaskError::severe(format!("{subject} is kept by another manager")))
             }
             Some(_) if live.meta().deletion_timestamp.is_some() => {
-                Err(TaskError::not_ready(format!("the previous {subject} is still being deleted")))
+                Err(TaskError::waiting(format!("the previous {subject} is still being deleted")))
             }
             Some(_) => Ok(()),
         }
@@ -136,7 +136,7 @@ impl Owned {
         &self,
         api: &Api<K>,
         keep: impl IntoIterator<Item = String>,
-    ) -> Result<Vec<String>, TaskError> {
+    ) -> Result<Vec<String>, Failure> {
         let keep: HashSet<_> = keep.into_iter().collect();
         let ours = api.list_metadata(&ListParams::default().labels(&self.selector())).await;
         let mut pruned = Vec::new();
@@ -146,7 +146,7 @@ impl Owned {
                 continue;
             }
             if object.namespace().as_deref() != api.namespace() {
-                return Err(TaskError::severe("pruning needs an `Api` for one namespace"));
+                return Err(TaskError::severe("pruning needs an `Api` for one namespace").into());
             }
             let same_object = Preconditions { uid: object.uid(), resource_version: None };
             let params = DeleteParams::background().preconditions(same_object);

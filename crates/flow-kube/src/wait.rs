@@ -33,7 +33,7 @@ mod views;
 
 use std::time::Duration;
 
-use flow::TaskError;
+use flow::{Failure, TaskError};
 use kube::Api;
 use serde::Serialize;
 
@@ -95,7 +95,7 @@ pub async fn until<K: Object, T>(
     api: &Api<K>,
     name: &str,
     check: impl FnMut(&K) -> Check<T>,
-) -> Result<T, TaskError> {
+) -> Result<T, Failure> {
     until_opt(api, name, existing(check)).await
 }
 
@@ -104,7 +104,7 @@ pub async fn until_opt<K: Object, T>(
     api: &Api<K>,
     name: &str,
     check: impl FnMut(Option<&K>) -> Check<T>,
-) -> Result<T, TaskError> {
+) -> Result<T, Failure> {
     let events = feed(api.clone(), named(name), Outage::new());
     driver::drive(&subject(api, name), events, Single::new(check)).await
 }
@@ -114,17 +114,17 @@ pub async fn condition<K: Object + Serialize>(
     api: &Api<K>,
     name: &str,
     condition: &str,
-) -> Result<K, TaskError> {
+) -> Result<K, Failure> {
     until(api, name, keeping(|object| checks::condition(object, condition, "True"))).await
 }
 
 /// Waits until a Deployment, StatefulSet or DaemonSet has rolled out its latest generation.
-pub async fn rollout<K: Object + Serialize>(api: &Api<K>, name: &str) -> Result<K, TaskError> {
+pub async fn rollout<K: Object + Serialize>(api: &Api<K>, name: &str) -> Result<K, Failure> {
     until(api, name, keeping(checks::rollout)).await
 }
 
 /// Waits until the object is gone, or has been replaced by another of the same name.
-pub async fn deleted<K: Object>(api: &Api<K>, name: &str) -> Result<(), TaskError> {
+pub async fn deleted<K: Object>(api: &Api<K>, name: &str) -> Result<(), Failure> {
     deleted_with(api, name, why_it_remains).await
 }
 
@@ -133,7 +133,7 @@ pub async fn deleted_with<K: Object>(
     api: &Api<K>,
     name: &str,
     reason: impl FnMut(&K) -> String,
-) -> Result<(), TaskError> {
+) -> Result<(), Failure> {
     until_opt(api, name, gone(reason)).await
 }
 
@@ -146,7 +146,7 @@ pub async fn each<K: Object>(
     api: &Api<K>,
     selector: &str,
     check: impl FnMut(&K) -> Check,
-) -> Result<(), TaskError> {
+) -> Result<(), Failure> {
     let events = feed(api.clone(), labelled(selector), Outage::new());
     driver::drive(plural(api), events, Each::new(check, api.namespace().is_none())).await
 }
@@ -158,13 +158,13 @@ pub async fn set<K: Object, T>(
     api: &Api<K>,
     selector: &str,
     check: impl FnMut(&[&K]) -> Check<T>,
-) -> Result<T, TaskError> {
+) -> Result<T, Failure> {
     let events = feed(api.clone(), labelled(selector), Outage::new());
     driver::drive(plural(api), events, Set::new(check)).await
 }
 
 /// Waits until no object matches the label selector.
-pub async fn all_deleted<K: Object>(api: &Api<K>, selector: &str) -> Result<(), TaskError> {
+pub async fn all_deleted<K: Object>(api: &Api<K>, selector: &str) -> Result<(), Failure> {
     each(api, selector, |object| Check::Waiting(why_it_remains(object))).await
 }
 

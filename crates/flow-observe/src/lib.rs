@@ -8,6 +8,8 @@
 //! | `pictures` | DOT, Mermaid, SVG, and a self-contained HTML page |
 //! | `metrics` | Prometheus metrics |
 
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+
 #[cfg(feature = "metrics")]
 pub mod metrics;
 #[cfg(feature = "pictures")]
@@ -24,3 +26,8 @@ pub mod traces;
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
+
+#[cfg(doctest)]
+#[cfg(all(feature = "metrics", feature = "pictures", feature = "terminal", feature = "traces"))]
+#[doc = include_str!("../../../docs/observability.md")]
+struct Manual;

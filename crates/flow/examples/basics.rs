@@ -10,7 +10,7 @@ struct Release {
 /// Simulates a rollout that needs three looks.
 async fn wait_for_rollout(cx: Cx<Release>) -> Result<(), TaskError> {
     match cx.attempt() {
-        ready @ ..3 => Err(TaskError::not_ready(format!("{ready} of 3 replicas are ready"))),
+        ready @ ..3 => Err(TaskError::waiting(format!("{ready} of 3 replicas are ready"))),
         _ => Ok(()),
     }
 }

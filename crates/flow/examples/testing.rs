@@ -10,7 +10,7 @@ fn main() -> anyhow::Result<()> {
     let wait = graph
         .task("wait")
         .after(apply)
-        .run(|_| async { Err::<(), _>(TaskError::not_ready("there is no cluster")) });
+        .run(|_| async { Err::<(), _>(TaskError::waiting("there is no cluster")) });
     graph.task("announce").after(wait).run(|_| async { Ok(()) });
     let flow = graph.build()?;
 

@@ -18,24 +18,24 @@ const CRITICAL: &str = "color=\"#0f172a\", penwidth=2.5";
 /// let mut graph = flow::Graph::<()>::new("pair");
 /// let first = graph.task("first").join();
 /// graph.task("second").after(first).join();
-/// let dot = graph.build().unwrap().outline().dot().reduced().to_string();
+/// let dot = graph.build().unwrap().outline().dot().to_string();
 /// assert!(dot.contains(r#""first" -> "second""#));
 /// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Dot<'a> {
     snapshot: &'a Snapshot,
-    reduced: bool,
+    all_edges: bool,
 }
 
 impl<'a> Dot<'a> {
     pub(crate) fn new(snapshot: &'a Snapshot) -> Self {
-        Self { snapshot, reduced: false }
+        Self { snapshot, all_edges: false }
     }
 
-    /// Leaves out each edge that a longer path already implies.
-    pub fn reduced(self) -> Self {
-        Self { reduced: true, ..self }
+    /// Whether to draw the edges that a longer path already implies. They are left out unless set.
+    pub fn all_edges(self, all_edges: bool) -> Self {
+        Self { all_edges, ..self }
     }
 
     fn write_tasks(&self, f: &mut Formatter<'_>, critical: &HashSet<usize>) -> fmt::Result {
@@ -89,13 +89,13 @@ impl<'a> Dot<'a> {
     }
 
     fn write_edges(&self, f: &mut Formatter<'_>, critical: &HashSet<usize>) -> fmt::Result {
-        let edges = if self.reduced {
-            self.snapshot.essential_edges()
-        } else {
+        let edges = if self.all_edges {
             self.snapshot
                 .tasks()
                 .flat_map(|task| task.needs().map(move |need| (need, task)))
                 .collect()
+        } else {
+            self.snapshot.essential_edges()
         };
         let ends = self.cluster_ends(critical);
         for (need, task) in edges {

@@ -44,7 +44,7 @@ pub(crate) enum Nature {
     Timeout,
     /// Made by the engine for the task at hand; to any other task it is a plain timeout.
     AttemptTimeout,
-    NotReady,
+    Waiting,
     Skip,
 }
 
@@ -134,12 +134,12 @@ fn chain<'a>(
 /// fn replicas(text: &str, ready: u32) -> Result<u32, TaskError> {
 ///     let wanted: u32 = text.parse().severe()?;
 ///     if ready < wanted {
-///         return Err(TaskError::not_ready(format!("{ready} of {wanted} replicas are ready")));
+///         return Err(TaskError::waiting(format!("{ready} of {wanted} replicas are ready")));
 ///     }
 ///     Ok(wanted)
 /// }
 /// assert!(replicas("three", 0).unwrap_err().is_severe());
-/// assert!(replicas("3", 0).unwrap_err().is_not_ready());
+/// assert!(replicas("3", 0).unwrap_err().is_waiting());
 /// ```
 pub struct TaskError(Box<Marker>);
 
@@ -158,8 +158,8 @@ impl TaskError {
     ///
     /// The task is tried again under its policy and shows as waiting, with this reason. Each try
     /// counts as an attempt, so a task without a policy fails.
-    pub fn not_ready(reason: impl Into<String>) -> Self {
-        Self::from(reason.into()).with_nature(Nature::NotReady)
+    pub fn waiting(reason: impl Into<String>) -> Self {
+        Self::from(reason.into()).with_nature(Nature::Waiting)
     }
 
     /// No error: the task found that it has nothing to do, and ends as skipped.
@@ -196,9 +196,9 @@ impl TaskError {
         self.0.severity == Severity::Severe
     }
 
-    /// Whether it came from [`not_ready`](Self::not_ready).
-    pub fn is_not_ready(&self) -> bool {
-        self.0.nature == Nature::NotReady
+    /// Whether it came from [`waiting`](Self::waiting).
+    pub fn is_waiting(&self) -> bool {
+        self.0.nature == Nature::Waiting
     }
 
     /// The first error of type `E` among this error and its causes.
@@ -213,7 +213,7 @@ impl TaskError {
 
     pub(crate) fn with_severity(mut self, severity: Severity) -> Self {
         self.0.severity = severity;
-        if matches!(self.0.nature, Nature::NotReady | Nature::Skip) {
+        if matches!(self.0.nature, Nature::Waiting | Nature::Skip) {
             self.0.nature = Nature::Error;
         }
         self
@@ -296,6 +296,8 @@ impl<T, E: Into<TaskError>> ResultExt<T> for Result<T, E> {
 
 /// How an attempt, a task, a run or a retry loop failed. Cheap to clone.
 ///
+/// In a task, `?` hands it on with its severity, codes and hint.
+///
 /// `{}` shows the error, and `{:#}` its causes too. The first link of its `source()` chain names
 /// the severity and the codes; the causes follow.
 #[derive(Clone)]
@@ -315,6 +317,11 @@ impl Failure {
     /// Whether a deadline caused it.
     pub fn is_timeout(&self) -> bool {
         self.0.nature.inherited() == Nature::Timeout
+    }
+
+    /// Whether it is no error, but came from [`TaskError::waiting`].
+    pub fn is_waiting(&self) -> bool {
+        self.0.nature == Nature::Waiting
     }
 
     /// The error and its causes, joined by colons.

@@ -43,6 +43,8 @@
 //! | draw a flow or a run | [`Snapshot::dot`] |
 //! | test a flow | `flow::testing`, behind the feature `testing` |
 
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+
 #[cfg(feature = "backoff")]
 mod backoff;
 mod cancel;
@@ -91,6 +93,10 @@ fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/flow-guide.md")]
 struct Guide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/from-gardener.md")]
+struct FromGardener;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]

@@ -12,7 +12,7 @@ const SHORTEST_PAUSE: Duration = millis(1);
 
 type Pauses = Box<dyn Iterator<Item = Duration> + Send>;
 
-/// When to try again after a minor error or a [not-ready](TaskError::not_ready) answer.
+/// When to try again after a minor error or a [waiting](TaskError::waiting) answer.
 ///
 /// The first attempt starts at once, and each pause counts from the end of an attempt. A policy
 /// with neither [`attempts`](Self::attempts) nor [`within`](Self::within) goes on until a timeout or
@@ -225,7 +225,7 @@ impl Tries {
         match cause.nature() {
             Nature::Skip => return Decision::GiveUp(cause),
             _ if cause.is_severe() => return Decision::GiveUp(cause),
-            Nature::NotReady => self.waiting = Some(cause.message().into()),
+            Nature::Waiting => self.waiting = Some(cause.message().into()),
             Nature::Error | Nature::Timeout | Nature::AttemptTimeout => {
                 if let Some(escalated) = self.count_error(policy, &cause, now) {
                     return Decision::GiveUp(escalated.into());
@@ -237,7 +237,7 @@ impl Tries {
                 let pause = pause.max(cause.retry_after().unwrap_or_default()).max(SHORTEST_PAUSE);
                 Decision::Again { pause, cause }
             }
-            None if cause.nature() == Nature::NotReady => {
+            None if cause.nature() == Nature::Waiting => {
                 Decision::GiveUp(self.with_last_error(format!("not ready: {cause:#}")).into())
             }
             None => Decision::GiveUp(cause),

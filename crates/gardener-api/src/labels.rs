@@ -26,9 +26,9 @@ pub const REPLACEMENT_TAINT: &str = "deployment.machine.sapcloud.io/prefer-no-sc
 /// Label: what an object is for.
 pub const ROLE: &str = "gardener.cloud/role";
 /// The [`ROLE`] of the secrets that hold executor scripts.
-pub const ROLE_CLOUD_CONFIG: &str = "cloud-config";
+pub(crate) const ROLE_CLOUD_CONFIG: &str = "cloud-config";
 /// The [`ROLE`] of the secrets that hold the node agent's configurations.
-pub const ROLE_OPERATING_SYSTEM_CONFIG: &str = "operating-system-config";
+pub(crate) const ROLE_OPERATING_SYSTEM_CONFIG: &str = "operating-system-config";
 /// Shoot annotation: over how many seconds nodes spread a change of configuration.
 pub const MAX_DELAY: &str = "shoot.gardener.cloud/cloud-config-execution-max-delay-seconds";
 

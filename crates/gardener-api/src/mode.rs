@@ -21,6 +21,7 @@ pub enum Mode {
 
 impl Mode {
     /// Every mode, the oldest first.
+    #[doc(hidden)]
     pub const ALL: [Self; 3] = [Self::Downloader, Self::AgentV1, Self::Agent];
 
     /// Its name on the command line.
@@ -31,7 +32,10 @@ impl Mode {
             Self::Agent => "agent",
         }
     }
+}
 
+#[doc(hidden)]
+impl Mode {
     /// Whether nodes run gardener-node-agent.
     pub fn runs_agent(self) -> bool {
         self != Self::Downloader

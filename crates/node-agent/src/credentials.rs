@@ -1,7 +1,7 @@
 //! The agent's way into the shoot, and the kubelet's first.
 
 use anyhow::{Context, Result, anyhow, bail};
-use flow_kube::{Classify, Limits};
+use flow_kube::{Classify, ClientLimits};
 use gardener_api::names::{KUBE_SYSTEM, NODE_AGENT};
 use gardener_api::node_agent::{BOOTSTRAP_TOKEN_PATH, TOKEN_PATH, TokenFile};
 use gardener_api::resources::token::DATA_KEY;
@@ -139,5 +139,5 @@ async fn from_file(disk: &Disk, path: &str) -> Result<Client> {
 async fn client(kubeconfig: Kubeconfig) -> Result<Client> {
     let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
     config.proxy_url = None;
-    Ok(Limits::new().client(config)?)
+    Ok(ClientLimits::new().client(config)?)
 }

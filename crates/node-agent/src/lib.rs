@@ -1,6 +1,10 @@
 //! Applies a Gardener OperatingSystemConfig to the machine it runs on.
 //!
-//! [`main`] is the `node-agent` command. [`Simulation`] runs the same code in a folder.
+//! [`main`] is the `node-agent` command. [`Simulation`] runs the same code in a folder. Both
+//! are for Espalier's own crates, and may change in any release.
+
+#![doc(hidden)]
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
 mod agent;
 mod apply;
@@ -11,6 +15,9 @@ mod disk;
 mod downloader;
 mod host;
 mod journal;
+#[cfg(test)]
+#[path = "../../../tests/manual.rs"]
+mod manual;
 mod node;
 mod schedule;
 mod settings;
@@ -21,3 +28,8 @@ mod watch;
 
 pub use cli::main;
 pub use simulation::Simulation;
+
+#[test]
+fn the_commands_in_the_manual_parse() {
+    manual::assert_calls_parse::<cli::Args>("gardener-node-agent");
+}

@@ -4,9 +4,13 @@
 //! `reconcile` configuration the script that its nodes run after each change. In mode `agent`
 //! there is no such script, and a `reconcile` configuration only gains what Garden Linux needs.
 
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+
 mod actuator;
 mod additions;
 mod cgroup;
+// For the sandbox's simulated machines.
+#[doc(hidden)]
 pub mod extension;
 mod memoryone;
 mod script;

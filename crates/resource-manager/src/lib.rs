@@ -4,6 +4,8 @@
 //! both in the ManagedResource's conditions. It deletes only objects that still name that
 //! ManagedResource as their origin, and nothing at all while one of its manifests is unreadable.
 
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+
 mod controller;
 mod drift;
 mod error;

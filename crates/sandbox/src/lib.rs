@@ -12,6 +12,8 @@
 //! SIGKILL. No controller manager runs: owner references do not cascade, and a deleted namespace
 //! stays `Terminating`.
 
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+
 mod audit;
 mod binaries;
 mod cluster;
@@ -149,3 +151,7 @@ impl Builder {
         Account::validate_all(&self.accounts)
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/sandbox.md")]
+struct Manual;

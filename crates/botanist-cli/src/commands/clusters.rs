@@ -48,7 +48,7 @@ impl Session {
     ) -> exit::Result<(Self, Operation)> {
         let (seed, shoot, sandbox) = signals.interrupt(clusters.connect(&input, &options)).await?;
         let seed_url = seed.cluster_url.to_string();
-        let seed = flow_kube::Limits::new().client(seed);
+        let seed = flow_kube::ClientLimits::new().client(seed);
         let seed =
             seed.context("the seed's kubeconfig cannot be used").map_err(exit::Error::usage)?;
         let operation = Operation::new(input, options, seed, shoot);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use clap::Args as _;
-use flow_kube::{Controller, Endpoints, Lease, Limits};
+use flow_kube::{ClientLimits, Controller, Endpoints, Lease};
 use flow_observe::metrics::Metrics;
 use gardener_api::extensions::OPERATION_ANNOTATION;
 use kube::Api;
@@ -122,7 +122,7 @@ async fn build(args: Args) -> exit::Result<Controller<Shoot>> {
     options.bootstrap_token = args.bootstrap_token;
     options.node_timeout = args.node_timeout;
     options.check().map_err(exit::Error::usage)?;
-    let limits = Limits::new().rate(pace.qps.into(), 2 * u32::from(pace.qps));
+    let limits = ClientLimits::new().rate(pace.qps.into(), 2 * u32::from(pace.qps));
     let config = connect::seed(args.seed_kubeconfig.as_deref()).await?;
     let seed = limits.timeout(pace.request_timeout).client(config);
     let seed = seed.context("the kubeconfig cannot be used").map_err(exit::Error::usage)?;
@@ -160,7 +160,7 @@ async fn build(args: Args) -> exit::Result<Controller<Shoot>> {
         .only_if(is_ours)
         .references(Api::<CloudProfile>::all(seed), Shoot::profile)
         .retry_annotation(OPERATION_ANNOTATION)
-        .concurrency(pace.concurrency)
+        .concurrency(pace.concurrency.into())
         .resync(pace.resync)
         .backoff(Duration::from_secs(1).min(pace.max_backoff), pace.max_backoff)
         .lease(lease)

@@ -57,7 +57,7 @@ pub(crate) async fn run(args: Args) -> exit::Result {
     let signals = Signals::listen()?;
     let (config, sandbox) = signals.interrupt(args.connect()).await?;
     let (url, trusted) = (config.cluster_url.to_string(), config.root_cert.clone());
-    let client = flow_kube::Limits::new().client(config);
+    let client = flow_kube::ClientLimits::new().client(config);
     let client = client.context("the kubeconfig cannot be used").map_err(exit::Error::usage)?;
     let init = Init::new(input, client, args.image.as_deref().unwrap_or(STAND_IN_IMAGE))
         .trust(trusted.unwrap_or_default())

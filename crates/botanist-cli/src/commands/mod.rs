@@ -3,6 +3,7 @@
 mod clusters;
 mod controller;
 mod counterparts;
+mod example;
 mod graph;
 mod init;
 mod input;
@@ -31,6 +32,8 @@ pub(crate) enum Command {
     Restore(lifecycle::RestoreArgs),
     /// Print a shoot's OperatingSystemConfigs, without a cluster
     Render(render::Args),
+    /// Write a sample Shoot and its CloudProfile to a folder
+    Example(example::Args),
     /// Draw a flow, without a cluster
     Graph(graph::Args),
     /// Reconcile the Shoot objects in a seed, until signalled
@@ -57,6 +60,7 @@ impl Command {
             Self::Migrate(args) => lifecycle::migrate(args).await,
             Self::Restore(args) => lifecycle::restore(args).await,
             Self::Render(args) => render::run(&args),
+            Self::Example(args) => example::run(&args),
             Self::Graph(args) => graph::run(&args),
             Self::Controller(args) => controller::run(args).await,
             Self::Manifests(args) => manifests::run(&args),

@@ -81,7 +81,8 @@ pub(super) async fn wait(init: Cx<Init>, names: Arc<Vec<String>>) -> Result {
             None => wait::Check::ready(),
         }
     })
-    .await
+    .await?;
+    Ok(())
 }
 
 pub(super) fn is_established(crd: &CustomResourceDefinition) -> bool {

@@ -78,7 +78,7 @@ async fn verified(mut config: Config, bundle: &str, pem: &str) -> Result<Client>
     }
     (config.root_cert, config.root_cert_file, config.accept_invalid_certs) =
         (Some(roots), None, false);
-    let client = flow_kube::Limits::new().client(config);
+    let client = flow_kube::ClientLimits::new().client(config);
     let client = client.map_err(|error| {
         refuse(format!("the shoot's kubeconfig or the secret {bundle} is unusable: {error}"))
     })?;

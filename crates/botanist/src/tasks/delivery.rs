@@ -179,7 +179,7 @@ impl Delivery {
             }
             other => other,
         };
-        op.watches.until(&op.api(), self.mode.managed_resource(), check).await
+        Ok(op.watches.until(&op.api(), self.mode.managed_resource(), check).await?)
     }
 
     fn check(&self, live: &ManagedResource) -> Check {

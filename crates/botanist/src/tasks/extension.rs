@@ -114,7 +114,7 @@ impl Request {
     pub(super) async fn answer<K: Extension + Object>(&self, op: &Operation) -> Result<K> {
         let mut request = self.clone();
         let check = |live: &K| request.check(live).and_then(|()| Check::Ready(live.clone()));
-        op.watches.until(&op.api(), &self.name, check).await
+        Ok(op.watches.until(&op.api(), &self.name, check).await?)
     }
 
     fn check(&mut self, live: &impl Extension) -> Check {
@@ -195,7 +195,7 @@ pub(super) async fn migrate<K: Extension + Object>(
             )),
         }
     };
-    watches.until_opt(api, &live.name_any(), check).await
+    Ok(watches.until_opt(api, &live.name_any(), check).await?)
 }
 
 /// Confirms the deletion of an object of ours, deletes it, and waits until it is gone.
@@ -222,7 +222,7 @@ pub(super) async fn destroy<K: Extension + Object>(
         let cause = cause.unwrap_or_default();
         format!("held by {}{cause}", live.finalizers().join(", "))
     };
-    watches.deleted_with(api, &name, why).await
+    Ok(watches.deleted_with(api, &name, why).await?)
 }
 
 #[cfg(test)]

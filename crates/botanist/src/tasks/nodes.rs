@@ -67,7 +67,7 @@ async fn secret_arrives(shoot: &Client, pool: &PoolEntry) -> Result {
         true => Check::ready(),
         false => Check::waiting(format!("its checksum is not yet {}", pool.checksum)),
     };
-    wait::until(&secrets, &pool.entry.key, check).await
+    Ok(wait::until(&secrets, &pool.entry.key, check).await?)
 }
 
 pub(super) fn condition<'a>(node: &'a Node, type_: &str) -> Option<&'a NodeCondition> {

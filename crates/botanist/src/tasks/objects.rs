@@ -87,7 +87,8 @@ pub(crate) async fn claim<K: Object>(api: &Api<K>, name: &str, adopt: bool) -> R
             Err(TaskError::severe(foreign_objects(&[describe(&live)])))
         }
         Some(live) if live.meta().deletion_timestamp.is_some() => {
-            wait::deleted(api, name).await.map(|()| None)
+            wait::deleted(api, name).await?;
+            Ok(None)
         }
         live => Ok(live),
     }

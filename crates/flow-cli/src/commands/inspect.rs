@@ -73,7 +73,8 @@ pub(super) fn explain(path: &Path) -> exit::Result {
     exit::print(Explanation::new(&report).colour(wants_colour(&std::io::stdout())))
 }
 
-fn outline(path: &Path) -> Result<Snapshot, String> {
+/// Loads a flow file and builds its graph. The error is the text that shows all its mistakes.
+pub fn outline(path: &Path) -> Result<Snapshot, String> {
     let format::Loaded { file, warnings } = format::load(path)?;
     warnings.iter().for_each(|warning| exit::say(warning));
     let flow = runtime::build(&file, DEFAULT_JOBS);

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser};
 
+pub use self::inspect::outline;
 use crate::exit;
 
 /// Runs flows written in YAML

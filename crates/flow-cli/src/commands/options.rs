@@ -94,11 +94,13 @@ impl Options {
                 input == path || real(input).is_some_and(|it| Some(it) == real(path))
             };
             let problem = if path.is_dir() {
-                "is a folder"
+                "is a folder".to_owned()
             } else if !folder_of(path).is_dir() {
-                "is in a folder that does not exist"
+                "is in a folder that does not exist".to_owned()
             } else if self.state.iter().chain([&self.file]).any(is_input) {
-                "would overwrite an input"
+                "would overwrite an input".to_owned()
+            } else if let Err(error) = try_writing(path) {
+                format!("is in a folder that cannot be written to: {error}")
             } else {
                 continue;
             };
@@ -106,6 +108,15 @@ impl Options {
         }
         Ok(())
     }
+}
+
+/// A file is replaced by way of its folder, but a pipe or a device is written to where it is.
+fn try_writing(path: &Path) -> std::io::Result<()> {
+    let path = real(path).unwrap_or_else(|| path.to_owned());
+    if path.exists() && !path.is_file() {
+        return Ok(());
+    }
+    tempfile::tempfile_in(folder_of(&path)).map(drop)
 }
 
 fn real(path: &Path) -> Option<PathBuf> {

@@ -117,7 +117,8 @@ pub(crate) struct Policy {
     pub(crate) limits: Option<Vec<Limit>>,
 }
 
-pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
+/// Parses a duration such as `1h 30m`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(text.trim()).map_err(|_| match text.trim().parse::<f64>() {
         Ok(number) if number > 0.0 => format!("bad duration {text:?}: add a unit, as in `{text}s`"),
         _ => format!("bad duration {text:?}: write one like `500ms`, `30s` or `1h 30m`"),

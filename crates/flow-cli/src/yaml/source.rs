@@ -21,12 +21,16 @@ impl Source {
 /// UTF-8, or UTF-16 with a byte order mark. The error names the file.
 pub(crate) fn read_limited(path: &Path, limit: usize) -> Result<String, String> {
     let name = path.display();
+    let too_large = || format!("{name} passes the limit of {} MiB", limit >> 20);
+    if path.metadata().is_ok_and(|file| file.len() > limit as u64) {
+        return Err(too_large());
+    }
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| format!("cannot read {name}: {error}"))?;
     if bytes.len() > limit {
-        return Err(format!("{name} passes the limit of {} MiB", limit >> 20));
+        return Err(too_large());
     }
     let text = match bytes.as_slice() {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use flow::TaskError;
+use flow::{Failure, TaskError};
 use futures::{Stream, StreamExt};
 use kube::runtime::watcher::Event;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -43,7 +43,7 @@ pub(super) async fn drive<K, V: View<K>>(
     subject: &str,
     events: impl Stream<Item = Result<Event<K>, Interruption>> + Unpin,
     mut view: V,
-) -> Result<V::Output, TaskError> {
+) -> Result<V::Output, Failure> {
     let mut batches = events.ready_chunks(BATCH);
     let mut reason = Reason::new(subject);
     let (mut is_current, mut judge_at) = (false, None);
@@ -63,7 +63,8 @@ pub(super) async fn drive<K, V: View<K>>(
                 Ok(Event::Delete(object)) => view.remove(&object),
                 Ok(Event::InitDone) => is_current = true,
                 Err(Interruption { error, is_final: true }) => {
-                    return Err(error.into_task_error().during(format!("cannot watch {subject}")));
+                    let error = error.into_task_error().during(format!("cannot watch {subject}"));
+                    return Err(error.into());
                 }
                 Err(interruption) => {
                     is_current = false;
@@ -77,7 +78,7 @@ pub(super) async fn drive<K, V: View<K>>(
                 Verdict::Over(result) => {
                     flow::working();
                     ENDED_WAITS.fetch_add(1, Ordering::Relaxed);
-                    return result;
+                    return Ok(result?);
                 }
                 Verdict::Waiting(text, again) => {
                     reason.set(text);

@@ -6,7 +6,7 @@ use std::{
 };
 
 use dashmap::DashMap;
-use flow::TaskError;
+use flow::Failure;
 use futures::{Stream, StreamExt, stream};
 use kube::{Api, Client, runtime::watcher::Event};
 use tokio::sync::watch;
@@ -57,7 +57,7 @@ impl Watches {
         api: &Api<K>,
         name: &str,
         check: impl FnMut(&K) -> Check<T>,
-    ) -> Result<T, TaskError> {
+    ) -> Result<T, Failure> {
         self.until_opt(api, name, existing(check)).await
     }
 
@@ -67,7 +67,7 @@ impl Watches {
         api: &Api<K>,
         name: &str,
         check: impl FnMut(Option<&K>) -> Check<T>,
-    ) -> Result<T, TaskError> {
+    ) -> Result<T, Failure> {
         let watch = self.watch_for(api);
         watch.bells.retain(|_, bell| !bell.is_closed());
         let bell = watch.bells.entry(full_name(api.namespace(), name)).or_default().subscribe();
@@ -76,7 +76,7 @@ impl Watches {
     }
 
     /// Like [`deleted`](super::deleted).
-    pub async fn deleted<K: Object>(&self, api: &Api<K>, name: &str) -> Result<(), TaskError> {
+    pub async fn deleted<K: Object>(&self, api: &Api<K>, name: &str) -> Result<(), Failure> {
         self.deleted_with(api, name, why_it_remains).await
     }
 
@@ -86,7 +86,7 @@ impl Watches {
         api: &Api<K>,
         name: &str,
         reason: impl FnMut(&K) -> String,
-    ) -> Result<(), TaskError> {
+    ) -> Result<(), Failure> {
         self.until_opt(api, name, gone(reason)).await
     }
 

@@ -101,3 +101,18 @@ async fn an_entry_outlasts_an_outage_and_does_not_hold_up_a_terminating_namespac
         .await;
     ClusterJournal::of(client, "late", &widget).put("1", "task", entry).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_journal_of_format_1_is_found_and_read() {
+    let bench = Bench::new().await;
+    let mut owner = bench.wish("a", "").await;
+    owner.metadata.uid = Some("0b0c6a52-5f0e-4b5e-9a52-7d1c3f6f2a11".into());
+    let mut map = config_map("journal-afad6737fb854d42", "");
+    let sample = include_str!("../samples/cluster-journal-1.json");
+    map.data = Some([("journal.json".into(), sample.into())].into());
+    flow_kube::apply(&bench.plot.config_maps(), "test", &map).await.unwrap();
+
+    let journal = ClusterJournal::of(bench.plot.admin.clone(), "test", &owner);
+    let entry = journal.get("3", "invite").await.unwrap().unwrap();
+    assert_eq!(*entry.output(), json!({"sent": 2}));
+}

@@ -155,3 +155,12 @@ async fn a_kind_without_a_status_is_an_error() {
         StatusWriter::new(bench.plot.admin.clone(), &map).track(failing([], "").run(())).await;
     assert!(result.unwrap_err().is_severe());
 }
+
+#[test]
+fn a_status_of_the_first_release_opens_whole() {
+    let sample: serde_json::Value =
+        serde_json::from_str(include_str!("../samples/status-1.json")).unwrap();
+    let status: FlowStatus = serde_json::from_value(sample.clone()).unwrap();
+    assert!(status.is("Stalled"));
+    assert_eq!(serde_json::to_value(status).unwrap(), sample);
+}

@@ -3,7 +3,8 @@ use std::{
     time::Duration,
 };
 
-use flow::{Failure, Graph, Monitor, Report, TaskError};
+use flow::{Failure, Graph, Monitor, Report};
+use futures::TryFutureExt;
 use http::{Request, Response};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client, client::Body};
@@ -77,12 +78,10 @@ pub(crate) struct Waiter {
 }
 
 impl Waiter {
-    pub(crate) fn start(
-        wait: impl Future<Output = Result<(), TaskError>> + Send + 'static,
-    ) -> Self {
+    pub(crate) fn start(wait: impl Future<Output = Result<(), Failure>> + Send + 'static) -> Self {
         let wait = Arc::new(Mutex::new(Some(wait)));
         let mut graph = Graph::<()>::new("test");
-        graph.task("wait").run(move |_| wait.lock().unwrap().take().unwrap());
+        graph.task("wait").run(move |_| wait.lock().unwrap().take().unwrap().err_into());
         let mut run = graph.build().unwrap().run(());
         Self { monitor: run.monitor(), run: tokio::spawn(run) }
     }

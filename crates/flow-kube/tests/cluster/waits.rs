@@ -111,7 +111,7 @@ async fn waits_outlast_a_restart_of_the_api_server() {
     let cluster = sandbox.first();
     let user = cluster.service_account("default", "waiter").await.unwrap();
     cluster.grant_admin(&user).await.unwrap();
-    let client = flow_kube::Limits::new().client(user.config().unwrap()).unwrap();
+    let client = flow_kube::ClientLimits::new().client(user.config().unwrap()).unwrap();
     let api = Api::<ConfigMap>::default_namespaced(client.clone());
     put(&api, "a", "starting").await;
     let (watches, shared_api) = (Watches::cluster_wide(client), api.clone());
@@ -247,7 +247,7 @@ async fn of_two_joined_waits_the_one_that_remains_keeps_its_reason() {
     let (done, is_done) = tokio::sync::oneshot::channel();
     let waiter = Waiter::start(async move {
         let quick = async {
-            may_go.await?;
+            may_go.await.unwrap();
             wait::deleted(&maps, "absent").await?;
             Ok(done.send(()).is_ok())
         };

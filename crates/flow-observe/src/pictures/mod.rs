@@ -49,8 +49,7 @@ impl<'a> Picture<'a> {
 
     /// For Graphviz. It has every task; the other formats fold fan-outs of more than 12 items.
     pub fn dot(&self) -> String {
-        let dot = self.snapshot.dot();
-        if self.all_edges { dot } else { dot.reduced() }.to_string()
+        self.snapshot.dot().all_edges(self.all_edges).to_string()
     }
 
     /// A Mermaid flowchart, which GitHub and GitLab draw inside Markdown.

@@ -149,7 +149,7 @@ async fn a_caller_that_does_not_sample_is_obeyed() {
 async fn a_long_wait_is_bounded_and_keeps_its_last_reason() {
     let mut graph = Graph::<()>::new("wait");
     graph.task("nodes").retry(Retry::every(secs(1))).timeout(millis(999_500)).run(
-        |cx| async move { Err::<(), _>(TaskError::not_ready(format!("poll {}", cx.attempt()))) },
+        |cx| async move { Err::<(), _>(TaskError::waiting(format!("poll {}", cx.attempt()))) },
     );
     let (spans, _) = exported(&[], graph.build().unwrap().run(())).await;
     let task = named(&spans, "nodes");

@@ -76,7 +76,7 @@ impl<'a> Event<'a> {
             Change::AttemptStarted(_) => EventKind::AttemptStarted,
             Change::Waiting(_) => EventKind::TaskWaiting,
             Change::Working => EventKind::TaskWorking,
-            Change::Paused(pause) if pause.cause.nature() == Nature::NotReady => {
+            Change::Paused(pause) if pause.cause.nature() == Nature::Waiting => {
                 EventKind::TaskWaiting
             }
             Change::Paused(_) => EventKind::TaskRetrying,

@@ -219,7 +219,7 @@ impl Detail {
 
     fn pause(&mut self, pause: &Pause, at: Nanos) -> State {
         self.next_attempt = Some(pause.until);
-        if pause.cause.nature() == Nature::NotReady {
+        if pause.cause.nature() == Nature::Waiting {
             self.wait_for(pause.cause.message().into());
             self.end_attempt(None, at);
             State::Waiting

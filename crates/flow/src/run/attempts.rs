@@ -319,7 +319,7 @@ impl Driver {
             Decision::GiveUp(error) => self.retire(slot, End::from_error(task, error)),
             Decision::Again { pause, cause } => {
                 match &active.tries.waiting {
-                    _ if cause.nature() != Nature::NotReady => {
+                    _ if cause.nature() != Nature::Waiting => {
                         spans::retrying(&active.span, active.tries.made, &cause, pause)
                     }
                     Some(reason) if Some(reason) != waited_for.as_ref() => {

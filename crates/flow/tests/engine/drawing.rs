@@ -11,7 +11,7 @@ fn groups_are_clusters_and_implied_edges_can_go() {
     graph.task("late").inside(group).after(early).join();
     graph.task("last").after(group).after(first).join();
     let outline = graph.build().unwrap().outline();
-    let (full, reduced) = (outline.dot().to_string(), outline.dot().reduced().to_string());
+    let (full, reduced) = (outline.dot().all_edges(true).to_string(), outline.dot().to_string());
     assert!(full.contains("\"first\" -> \"last\"") && !reduced.contains("\"first\" -> \"last\""));
     assert!(
         reduced.contains("\"first\" -> \"group/early\" [lhead=\"cluster_group\"]"),

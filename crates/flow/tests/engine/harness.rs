@@ -14,7 +14,7 @@ fn writes_then_waits() -> Flow<Store> {
         |cx, size| async move { Ok(cx.lock().unwrap().insert(cx.task_id().to_owned(), *size)) },
     );
     let wait = graph.task("wait").after(writes).retry(Retry::every(secs(5)).within(mins(10)));
-    wait.run(|_| async { Err::<(), _>(TaskError::not_ready("no cluster")) });
+    wait.run(|_| async { Err::<(), _>(TaskError::waiting("no cluster")) });
     graph.build().unwrap()
 }
 

@@ -101,10 +101,10 @@ async fn minor_errors_turn_severe_past_the_threshold() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn not_ready_is_waiting_and_erases_no_error() {
+async fn waiting_is_no_error_and_erases_none() {
     let policy = Retry::every(secs(5)).within(secs(30)).severe_after_errors(1);
     let report = run_one(policy, |cx| async move {
-        if cx.attempt() == 1 { refuse(cx).await } else { Err(TaskError::not_ready("2 of 3 nodes")) }
+        if cx.attempt() == 1 { refuse(cx).await } else { Err(TaskError::waiting("2 of 3 nodes")) }
     })
     .await;
     assert_eq!(

@@ -41,7 +41,7 @@ async fn every_line_sits_under_its_own_object_flow_and_task() {
     graph.task("off").skip_if("switched off", |_| true).run(speak);
     let patient = graph.task("patient").retry(Retry::every(secs(1)));
     patient.run(|cx| async move {
-        if cx.attempt() < 3 { Err(TaskError::not_ready("soon")) } else { Ok(()) }
+        if cx.attempt() < 3 { Err(TaskError::waiting("soon")) } else { Ok(()) }
     });
     let flow = graph.build().unwrap();
     let reconcile = |name| flow.run(name).instrument(tracing::info_span!("object", name));

@@ -199,7 +199,7 @@ impl Shoot {
         allowed && !self.pools().is_empty()
     }
 
-    pub fn has_node_local_dns(&self) -> bool {
+    pub(crate) fn has_node_local_dns(&self) -> bool {
         self.spec.system_components.node_local_dns.enabled == Some(true)
     }
 

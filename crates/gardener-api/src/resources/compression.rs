@@ -6,7 +6,7 @@ use std::io::{self, Read};
 /// The data key of a secret that holds all its manifests, compressed.
 pub const KEY: &str = "data.yaml.br";
 /// How the data keys of compressed values end.
-pub const SUFFIX: &str = ".br";
+const SUFFIX: &str = ".br";
 
 const MAX_MIB: usize = 32;
 const QUALITY: u32 = 6;
@@ -23,7 +23,7 @@ pub fn compress(bytes: &[u8]) -> io::Result<Vec<u8>> {
 }
 
 /// Decompresses, and gives up as soon as the result passes 32 MiB.
-pub fn decompress(packed: &[u8]) -> io::Result<Vec<u8>> {
+fn decompress(packed: &[u8]) -> io::Result<Vec<u8>> {
     let invalid = || io::Error::new(io::ErrorKind::InvalidData, "it is not whole Brotli data");
     // This header asks for a window of up to 1 GiB, which standard Brotli does not allow.
     if packed.first().is_none_or(|header| header & 0x7f == 0x11) {

@@ -119,7 +119,7 @@ impl Placement {
             let cause = trouble.map_or("it reports no error", |it| &it.message);
             format!("held by {}: {cause}", live.finalizers().join(", "))
         };
-        self.watches.deleted_with(&api, &name, why).await
+        Ok(self.watches.deleted_with(&api, &name, why).await?)
     }
 
     pub(super) async fn delete_secrets(&self, fate: Objects) -> Result {
@@ -148,7 +148,7 @@ impl Placement {
         objects::delete(&api, cluster).await?;
         match cluster.finalizers() {
             [] => Ok(()),
-            _ => self.watches.deleted(&api, &cluster.name_any()).await,
+            _ => Ok(self.watches.deleted(&api, &cluster.name_any()).await?),
         }
     }
 }

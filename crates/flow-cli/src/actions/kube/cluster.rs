@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use flow::{ResultExt, Retry, TaskError, millis};
-use flow_kube::{Classify, Limits};
+use flow_kube::{Classify, ClientLimits};
 use futures::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use kube::api::{ApiResource, DynamicObject};
@@ -71,8 +71,10 @@ impl Clusters {
             Err(error) => return Err(unusable(&error)),
         };
         install_tls_provider();
-        let cluster =
-            Cluster { client: Limits::new().client(config).classify()?, kinds: Mutex::default() };
+        let cluster = Cluster {
+            client: ClientLimits::new().client(config).classify()?,
+            kinds: Mutex::default(),
+        };
         Ok(lock(&self.connected).entry(key).or_insert(Arc::new(cluster)).clone())
     }
 }
@@ -124,9 +126,7 @@ impl Cluster {
         }
         let look = || async {
             match self.discover(api_version, kind).await {
-                Ok(None) => {
-                    Err(TaskError::not_ready(format!("the cluster serves no kind {kind:?}")))
-                }
+                Ok(None) => Err(TaskError::waiting(format!("the cluster serves no kind {kind:?}"))),
                 other => Ok(other.transpose()),
             }
         };

@@ -59,5 +59,5 @@ async fn until_gone(api: Api<DynamicObject>, name: String, uid: String) -> Resul
         },
         _ => wait::Check::ready(),
     };
-    wait::until_opt(&api, &name, check).await
+    Ok(wait::until_opt(&api, &name, check).await?)
 }

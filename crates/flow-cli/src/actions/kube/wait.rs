@@ -52,7 +52,7 @@ impl Settings {
             Check::Waiting(reason) => Check::waiting(secrets.mask(&reason)),
             other => other,
         };
-        match (&self.target.name, self.deleted) {
+        let seen = match (&self.target.name, self.deleted) {
             (Some(name), true) => wait::deleted(&api, name).await.map(|()| Json::Null),
             (None, true) => wait::all_deleted(&api, selector).await.map(|()| Json::Null),
             (Some(name), false) => {
@@ -61,7 +61,8 @@ impl Settings {
             (None, false) => {
                 wait::set(&api, selector, |all| mask(goal.check_all(all, selector))).await
             }
-        }
+        };
+        Ok(seen?)
     }
 
     fn goal(&self) -> Result<Goal<'_>, TaskError> {

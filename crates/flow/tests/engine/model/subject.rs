@@ -63,7 +63,7 @@ async fn act(cx: Cx<Recorder>, script: Vec<(u64, Answer)>) -> Result<(), TaskErr
     match answer {
         Answer::Done => Ok(()),
         Answer::Minor => Err(TaskError::minor("minor")),
-        Answer::NotReady => Err(TaskError::not_ready("not ready")),
+        Answer::NotReady => Err(TaskError::waiting("not ready")),
         Answer::Severe => Err(TaskError::severe("severe")),
         Answer::Skip => Err(TaskError::skip("skip")),
         // Unwinds like `panic!`, without a message for each of a million cases.
