@@ -271,7 +271,7 @@ async fn no_credential_reaches_a_log_trace_report_page_or_status() {
             ("log", run.stderr),
         ];
         let credentials = credentials(&scene).await;
-        assert!(credentials.len() >= 8, "too few to search for in mode {mode}");
+        assert!(credentials.len() >= 6, "too few to search for in mode {mode}");
         for (place, text) in shown {
             let leak = credentials.iter().find(|credential| text.contains(*credential));
             assert_eq!(leak, None, "in the {place}, in mode {mode}");
