@@ -117,7 +117,11 @@ fn a_failed_run_can_undo_itself() {
     folder.run(&["--undo-on-failure"]).exits(0);
     assert!(!folder.has("undone"));
     folder.write("broken-b", "");
-    folder.run(&["--undo-on-failure"]).exits(1).has_states("hosts/b:failed");
+    folder
+        .run(&["--undo-on-failure"])
+        .exits(1)
+        .has_states("hosts/b:failed")
+        .says("the undo: succeeded; the run: failed\n");
     assert_eq!(folder.read("undone"), "host a\nnetwork prod\n");
 }
 

@@ -36,6 +36,7 @@ tasks:
 fn each_mistake_in_a_task_names_its_cause() {
     for (task, cause) in [
         ("{run: a, sleep: 1s}", "`run` and `sleep` exclude each other"),
+        ("{run: a, teardown: b}", r#"did you mean "undo"?"#),
         ("{run: }", "expected a command"),
         ("{run: []}", "the command is empty"),
         ("{run: ! grep x}", "unknown YAML tag `!`"),

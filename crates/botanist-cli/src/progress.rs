@@ -21,7 +21,7 @@ pub(crate) struct Results {
     #[arg(long, value_name = "FILE", value_parser = writable)]
     html: Option<PathBuf>,
     /// Stop the run after this long, such as 10m
-    #[arg(long, value_name = "D", value_parser = crate::commands::period)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::commands::period)]
     pub(crate) timeout: Option<Duration>,
 }
 

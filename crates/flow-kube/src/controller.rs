@@ -49,6 +49,8 @@ use crate::{Endpoints, Lease, Object, Runs, feed::full_name, status::DEFAULT_PER
 #[must_use = "a controller does nothing until `run` is awaited"]
 pub struct Controller<K> {
     reconciler: Reconciler<K>,
+    /// Starts the flow's own teardown, should `teardown_hooks` ask for it.
+    hooks: Prepare<K>,
     lease: Option<Lease>,
     endpoints: Option<Endpoints>,
     side_jobs: Vec<SideJob>,
@@ -70,6 +72,9 @@ impl<K: Object + Resource<DynamicType = ()>> Controller<K> {
         F: Future<Output = Result<C, TaskError>> + Send + 'static,
     {
         let client = api.clone().into_client();
+        let (context, reversible) = (Arc::new(context), flow.clone());
+        let same_context = context.clone();
+        let hooks = prepare(move |object| same_context(object), move |it| reversible.teardown(it));
         let reconciler = Reconciler {
             name: name.to_owned(),
             api: metadata_of(&api),
@@ -77,7 +82,7 @@ impl<K: Object + Resource<DynamicType = ()>> Controller<K> {
             client,
             selector: String::new(),
             filter: None,
-            prepare: prepare(context, move |context| flow.run(context)),
+            prepare: prepare(move |object| context(object), move |context| flow.run(context)),
             teardown: None,
             adjustments: Vec::new(),
             related: Vec::new(),
@@ -85,7 +90,7 @@ impl<K: Object + Resource<DynamicType = ()>> Controller<K> {
             concurrency: 32,
             status_period: DEFAULT_PERIOD,
         };
-        Self { reconciler, lease: None, endpoints: None, side_jobs: Vec::new() }
+        Self { reconciler, hooks, lease: None, endpoints: None, side_jobs: Vec::new() }
     }
 
     /// Holds each object with `finalizer`, runs `flow` when it is deleted, and lets go only when
@@ -103,18 +108,12 @@ impl<K: Object + Resource<DynamicType = ()>> Controller<K> {
         self.on_delete(finalizer, prepare(context, move |context| flow.run(context)))
     }
 
-    /// Like [`teardown`](Self::teardown), but runs the [teardown hooks](Flow::teardown) of `flow`.
-    pub fn teardown_hooks<C, F>(
-        self,
-        finalizer: &str,
-        flow: Flow<C>,
-        context: impl Fn(Arc<K>) -> F + Send + Sync + 'static,
-    ) -> Self
-    where
-        C: Send + Sync + 'static,
-        F: Future<Output = Result<C, TaskError>> + Send + 'static,
-    {
-        self.on_delete(finalizer, prepare(context, move |context| flow.teardown(context)))
+    /// Like [`teardown`](Self::teardown), but runs the [teardown hooks](Flow::teardown) of the
+    /// controller's own flow. They also run for tasks that never did, so each must accept that
+    /// there is nothing to remove.
+    pub fn teardown_hooks(self, finalizer: &str) -> Self {
+        let hooks = self.hooks.clone();
+        self.on_delete(finalizer, hooks)
     }
 
     fn on_delete(mut self, finalizer: &str, prepare: Prepare<K>) -> Self {
@@ -281,7 +280,7 @@ where
     F: Future<Output = Result<C, TaskError>> + Send + 'static,
 {
     let start = Arc::new(start);
-    Box::new(move |object| -> BoxFuture<'static, _> {
+    Arc::new(move |object| -> BoxFuture<'static, _> {
         let start = start.clone();
         context(object).map(move |context| context.map(&*start)).boxed()
     })

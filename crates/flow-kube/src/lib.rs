@@ -46,4 +46,4 @@ pub use owned::{Owned, apply};
 pub use runs::{Runs, Turn};
 pub use signal::termination;
 pub use status::{FlowStatus, StatusWriter};
-pub use wait::Watches;
+pub use wait::{Check, Watches};

@@ -131,6 +131,13 @@ impl Owned {
         }
     }
 
+    /// Deletes the object if it is this owner's, and says whether it did. One that is absent or
+    /// somebody else's is no error, so a teardown may call this for what was never applied.
+    pub async fn delete<K: Object>(&self, api: &Api<K>, name: &str) -> Result<bool, Failure> {
+        let named = ListParams::default().fields(&format!("metadata.name={name}"));
+        Ok(!self.delete_listed(api, named, |listed| listed == name).await?.is_empty())
+    }
+
     /// Deletes this owner's objects in `api`, except those named in `keep`. Returns their names.
     pub async fn prune<K: Object>(
         &self,
@@ -138,15 +145,24 @@ impl Owned {
         keep: impl IntoIterator<Item = String>,
     ) -> Result<Vec<String>, Failure> {
         let keep: HashSet<_> = keep.into_iter().collect();
-        let ours = api.list_metadata(&ListParams::default().labels(&self.selector())).await;
+        self.delete_listed(api, ListParams::default(), |name| !keep.contains(name)).await
+    }
+
+    async fn delete_listed<K: Object>(
+        &self,
+        api: &Api<K>,
+        selection: ListParams,
+        must_go: impl Fn(&str) -> bool,
+    ) -> Result<Vec<String>, Failure> {
+        let ours = api.list_metadata(&selection.labels(&self.selector())).await;
         let mut pruned = Vec::new();
         for object in ours.classify()? {
             let name = object.name_any();
-            if keep.contains(&name) || object.metadata.deletion_timestamp.is_some() {
+            if !must_go(&name) || object.metadata.deletion_timestamp.is_some() {
                 continue;
             }
             if object.namespace().as_deref() != api.namespace() {
-                return Err(TaskError::severe("pruning needs an `Api` for one namespace").into());
+                return Err(TaskError::severe("deleting needs an `Api` for one namespace").into());
             }
             let same_object = Preconditions { uid: object.uid(), resource_version: None };
             let params = DeleteParams::background().preconditions(same_object);

@@ -31,6 +31,8 @@ pub(crate) fn run(Args { folder }: &Args) -> exit::Result {
             let path = path.display();
             let refusal = anyhow!("{path} exists and is not the example; name another folder");
             return Err(exit::Error::usage(refusal));
+        } else {
+            exit::say(format_args!("{} is there already", path.display()));
         }
     }
     write_all(folder, &missing)

@@ -18,7 +18,7 @@ pub(crate) struct Args {
     pub(super) results: progress::Results,
     /// How long nodes may take to report [default: the Shoot's maximum delay, and a minute for the
     /// downloader or three for the agent]
-    #[arg(long, value_name = "D", value_parser = period)]
+    #[arg(long, value_name = "DURATION", value_parser = period)]
     node_timeout: Option<Duration>,
     /// Take over objects of the same names that botanist did not create
     #[arg(long)]
@@ -34,7 +34,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "POOL,…")]
     rollout_order: Option<String>,
     /// How long each of those stages must stay healthy [default: the Shoot's annotation, else 1m]
-    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     rollout_soak: Option<Duration>,
     #[command(flatten)]
     nodes: NodeOptions,

@@ -44,10 +44,10 @@ pub(crate) struct Options {
     #[arg(long, help_heading = "Output")]
     pub(super) json: bool,
     /// Write the report as one HTML page
-    #[arg(long, value_name = "OUT", help_heading = "Output")]
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
     pub(super) html: Option<PathBuf>,
     /// Write Prometheus metrics to this file
-    #[arg(long, value_name = "OUT", help_heading = "Output")]
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
     pub(super) metrics: Option<PathBuf>,
     /// How to show progress on standard error: auto, plain, json or quiet
     #[arg(

@@ -47,7 +47,11 @@ pub(super) async fn run(RunArgs { only, undo_on_failure, options }: RunArgs) -> 
     if undo_on_failure && has_failed && !options.dry_run {
         watch.terminal.say("undoing the tasks that succeeded");
         match session.begin_undo().await {
-            Ok(()) => drop(watch.follow(flow.teardown(scope.in_mode(Mode::UndoFinished))).await),
+            Ok(()) => {
+                let undo = watch.follow(flow.teardown(scope.in_mode(Mode::UndoFinished))).await;
+                let ends = format!("the undo: {}; the run: {}", undo.outcome(), report.outcome());
+                watch.terminal.say(ends);
+            }
             Err(error) => watch.terminal.say(format_args!("cannot undo: {error:#}")),
         }
     }

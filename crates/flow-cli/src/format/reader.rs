@@ -82,7 +82,11 @@ impl Reader {
         let similar = match &**key {
             "depends_on" | "dependsOn" | "deps" | "after" => suggestion("needs", keys.to_vec()),
             "cmd" | "command" | "script" => suggestion("run", keys.to_vec()),
-            "if" => suggestion("when", keys.to_vec()),
+            "if" | "skip_if" => suggestion("when", keys.to_vec()),
+            "teardown" | "rollback" => suggestion("undo", keys.to_vec()),
+            "subflow" | "include" => suggestion("flow", keys.to_vec()),
+            "every" => suggestion("delay", keys.to_vec()),
+            "within" => suggestion("timeout", keys.to_vec()),
             "retries" => suggestion("retry", keys.to_vec()),
             _ => suggestion(key, keys.to_vec()),
         };

@@ -35,7 +35,7 @@ const CONTEXT_TIMEOUT: Duration = Duration::from_mins(2);
 const LOOK_AGAIN: Action = Action::requeue(Duration::from_secs(1));
 
 pub(super) type Prepare<K> =
-    Box<dyn Fn(Arc<K>) -> BoxFuture<'static, Result<Run, TaskError>> + Send + Sync>;
+    Arc<dyn Fn(Arc<K>) -> BoxFuture<'static, Result<Run, TaskError>> + Send + Sync>;
 type Filter<K> = Box<dyn Fn(&K) -> bool + Send + Sync>;
 type Adjust<K> = Box<dyn Fn(&K, Run) -> Run + Send + Sync>;
 

@@ -1,11 +1,11 @@
 use std::{fmt, time::Duration};
 
-use flow::{Failure, Monitor, Report, Run};
+use flow::{Failure, Monitor, Report, Run, Snapshot, State};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::{Client, Resource, ResourceExt, api::DynamicObject};
 use serde::Serialize;
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{OperationState, OperationType, Progress, render};
@@ -21,6 +21,8 @@ pub(crate) const DEFAULT_PERIOD: Duration = Duration::from_secs(5);
 const MIN_PERIOD: Duration = Duration::from_millis(100);
 /// How long a repeat of a run that succeeded may take before the status shows it.
 const QUIET_FOR: Duration = Duration::from_mins(1);
+/// How long one of its tasks may be held up before that.
+const STUCK_AFTER: Duration = Duration::from_secs(10);
 const ATTEMPTS: usize = 5;
 
 /// Keeps an object's [`FlowStatus`](super::FlowStatus) in step with one run.
@@ -28,7 +30,8 @@ const ATTEMPTS: usize = 5;
 /// - It writes once per period at most, only what changed, and once more at the end. No write
 ///   follows that one.
 /// - It speaks only of the generation that it was given, and falls silent when there is a newer one.
-/// - Repeating a generation that succeeded writes nothing, unless it fails or lasts a minute.
+/// - Repeating a generation that succeeded writes nothing, unless it fails, lasts a minute, or
+///   has a task that has been waiting or retrying for 10 s.
 /// - A status stays under 32 KiB: ten errors, and 1 KiB for each message.
 ///
 /// It needs `get` on the kind and `patch` on its `status`.
@@ -98,10 +101,14 @@ impl StatusWriter {
 
     /// Never interrupts a write, so that writes arrive in order.
     async fn report_progress(&mut self, monitor: Monitor, ended: &CancellationToken) {
-        let mut pause = if self.is_quiet { QUIET_FOR } else { MIN_PERIOD };
+        let began = Instant::now();
+        let mut pause = if self.is_quiet { STUCK_AFTER / 4 } else { MIN_PERIOD };
         while ended.run_until_cancelled(sleep(pause)).await.is_some() && !ended.is_cancelled() {
-            (self.is_quiet, pause) = (false, self.period);
             let snapshot = monitor.snapshot();
+            if self.is_quiet && began.elapsed() < QUIET_FOR && !is_stuck(&snapshot) {
+                continue;
+            }
+            (self.is_quiet, pause) = (false, self.period);
             if let Err(error) = self.write(&Progress::running(&snapshot)).await {
                 tracing::warn!("cannot report progress: {}", ApiError::new(error));
             }
@@ -176,6 +183,12 @@ impl StatusWriter {
         self.object = None;
         Ok(())
     }
+}
+
+fn is_stuck(run: &Snapshot) -> bool {
+    let held_up =
+        run.tasks().filter(|task| matches!(task.state(), State::Waiting | State::Retrying));
+    held_up.map(|task| task.time_spent()).any(|spent| spent.waiting + spent.retrying >= STUCK_AFTER)
 }
 
 impl fmt::Debug for StatusWriter {

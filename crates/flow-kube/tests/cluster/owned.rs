@@ -35,7 +35,8 @@ async fn the_objects_of_others_are_neither_overwritten_nor_pruned() {
     let plot = Plot::new().await;
     let api = plot.config_maps();
     let (ours, theirs) = (owner(&plot, "us").await, owner(&plot, "them").await);
-    for (owned, name) in [(&ours, "kept"), (&ours, "stale"), (&theirs, "foreign")] {
+    for (owned, name) in [(&ours, "kept"), (&ours, "stale"), (&ours, "gone"), (&theirs, "foreign")]
+    {
         owned.apply(&api, config_map(name, "1")).await.unwrap();
     }
     for (name, expected) in [("foreign", "belongs to"), ("them", "is not ours")] {
@@ -45,6 +46,9 @@ async fn the_objects_of_others_are_neither_overwritten_nor_pruned() {
     let colleague = Owned::by(&api.get("us").await.unwrap(), "another operator").unwrap();
     assert!(colleague.apply(&api, config_map("kept", "2")).await.unwrap_err().is_severe());
     assert!(colleague.prune(&api, []).await.unwrap().is_empty());
+    for (name, is_ours) in [("gone", true), ("gone", false), ("foreign", false), ("them", false)] {
+        assert_eq!(ours.delete(&api, name).await.unwrap(), is_ours, "{name}");
+    }
     assert_eq!(ours.prune(&api, ["kept".to_owned()]).await.unwrap(), ["stale"]);
     let left = api.list(&Default::default()).await.unwrap();
     let left: Vec<_> = left.iter().map(ResourceExt::name_any).collect();

@@ -133,6 +133,26 @@ async fn a_run_says_nothing_to_a_newer_generation_or_a_namesake() {
 }
 
 #[tokio::test]
+async fn a_repeat_that_is_stuck_says_why_before_its_quiet_minute_is_over() {
+    let bench = Bench::new().await;
+    bench.wish("a", "").await;
+    assert!(track(&bench, &failing([], "")).await.is("Ready"));
+    let mut graph = Graph::<()>::new("test");
+    graph.task("approval").run(|cx| async move {
+        cx.waiting("it was withdrawn");
+        std::future::pending::<Result<(), TaskError>>().await
+    });
+    let run = graph.build().unwrap().run(()).timeout(secs(55));
+    let writer =
+        StatusWriter::new(bench.plot.admin.clone(), &bench.widgets.get("a").await.unwrap());
+    let status = tokio::select! {
+        status = bench.state("a", Processing) => status,
+        _ = writer.track(run) => panic!("the status stayed quiet"),
+    };
+    assert!(status.last_operation.unwrap().description.contains("it was withdrawn"));
+}
+
+#[tokio::test]
 async fn a_timeout_keeps_what_the_task_was_waiting_for() {
     let bench = Bench::new().await;
     let widget = bench.wish("a", "").await;

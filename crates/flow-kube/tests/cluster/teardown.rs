@@ -59,8 +59,7 @@ async fn a_deletion_during_downtime_runs_the_hooks_in_reverse() {
     let first = graph.task("first").teardown(undo("undid first")).run(|_| async { Ok(()) });
     graph.task("second").after(first).teardown(undo("undid second")).run(|_| async { Ok(()) });
     let flow = graph.build().unwrap();
-    let controller =
-        || bench.controller(flow.clone()).teardown_hooks(FINALIZER, flow.clone(), bench.context());
+    let controller = || bench.controller(flow.clone()).teardown_hooks(FINALIZER);
 
     let running = start(controller());
     bench.wish("a", "").await;

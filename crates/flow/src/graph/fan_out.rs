@@ -1,5 +1,6 @@
 //! Tasks for each item of a list that is known only at run time.
 
+use std::fmt;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -158,11 +159,16 @@ where
 }
 
 /// The outputs of a fan-out's items, in the order of its list. Skipped items are left out.
-#[derive(Debug)]
 pub struct Items<T> {
     outputs: Vec<(String, Arc<T>)>,
     /// Positions in `outputs`, sorted by key.
     by_key: Vec<usize>,
+}
+
+impl<T: fmt::Debug> fmt::Debug for Items<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
+    }
 }
 
 impl<T: Send + Sync + 'static> Items<T> {

@@ -24,7 +24,7 @@ impl Plan {
                 (None, action) if holds_hook[task as usize] => spec.reversed(action.clone()),
                 // Without hooks inside, a subflow needs no context.
                 (None, Action::Group | Action::Subflow(_)) => spec.reversed(Action::Group),
-                (None, _) => spec.without_hook("nothing to tear down"),
+                (None, _) => spec.without_hook("nothing to undo"),
             }
         });
         draft.finish()

@@ -161,6 +161,16 @@ impl Deref for Report {
     }
 }
 
+/// That the run succeeded, or else the error of [`result`](Report::result) with its causes.
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.result() {
+            Ok(()) => write!(f, "flow {:?} succeeded in {}", self.flow(), Brief(self.duration())),
+            Err(failure) => write!(f, "{failure:#}"),
+        }
+    }
+}
+
 impl fmt::Debug for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.snapshot.fmt(f)

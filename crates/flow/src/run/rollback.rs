@@ -67,6 +67,6 @@ fn undo(report: &Report, tasks: &Tasks, task: Index, spec: &Spec) -> Spec {
         _ if spec.action.kind() != TaskKind::Task => spec.reversed(Action::Group),
         (Some(hook), Some(output)) => spec.undone_by(hook(tasks.context(task).clone(), output)),
         (Some(_), None) => spec.reversed(Action::Skip("it had not succeeded")),
-        (None, _) => spec.reversed(Action::Skip("nothing to roll back")),
+        (None, _) => spec.reversed(Action::Skip("nothing to undo")),
     }
 }

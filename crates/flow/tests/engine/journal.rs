@@ -236,7 +236,7 @@ async fn what_was_undone_is_done_again_with_all_that_followed_it() {
     flow.teardown(log.clone())
         .journal(journal.clone(), "key")
         .await
-        .assert_reason("label", "nothing to tear down");
+        .assert_reason("label", "nothing to undo");
     run().await.assert_succeeded();
     assert_eq!(log.take(), ["create", "label", "configure/x"]);
 }

@@ -96,3 +96,14 @@ async fn a_runs_error_has_every_root_cause_and_the_worst_severity() {
     );
     assert!(error.is_severe() && error.codes() == ["A", "B"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn reports_and_items_print_plainly() {
+    assert_eq!(sample().await.to_string(), sample().await.result().unwrap_err().message());
+    let mut graph = Graph::<()>::new("sizes");
+    let each = graph.task("each").for_each(|_| Ok(vec![("a", 1)]));
+    let each = each.run(|_, size| async move { Ok(size) });
+    let report = graph.build().unwrap().run(()).await;
+    assert!(report.to_string().starts_with("flow \"sizes\" succeeded in "), "{report}");
+    assert_eq!(format!("{:?}", report.output(each).unwrap()), r#"{"a": 1}"#);
+}

@@ -24,11 +24,7 @@ async fn a_teardown_runs_every_hook_in_reverse() {
     let (flow, log) = (graph.build().unwrap(), Log::default());
 
     let flaky = Harness::new(&flow).fail_attempt("disks/d", 1, TaskError::minor("in use"));
-    flaky
-        .teardown(log.clone())
-        .await
-        .assert_succeeded()
-        .assert_reason("wait", "nothing to tear down");
+    flaky.teardown(log.clone()).await.assert_succeeded().assert_reason("wait", "nothing to undo");
     assert_eq!(log.take(), ["disks/d", "pools/a/nodes", "pools/a/config", "network"]);
 
     let stuck = Harness::new(&flow)
