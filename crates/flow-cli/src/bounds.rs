@@ -4,7 +4,9 @@ pub(crate) const MAX_FILE_BYTES: usize = 64 << 20;
 pub(crate) const MAX_REPORT_BYTES: usize = 1 << 30;
 /// Of lists and mappings, in a file or in a computed value.
 pub(crate) const MAX_DEPTH: usize = 100;
-/// In a file with its aliases expanded, or in a computed value.
+/// In a file with its aliases expanded. The parser takes about a second to count this far.
+pub(crate) const MAX_FILE_VALUES: usize = 2_000_000;
+/// In a computed value.
 pub(crate) const MAX_VALUES: usize = 10_000_000;
 pub(crate) const MAX_INCLUDE_DEPTH: usize = 32;
 /// In a flow with all that it includes; and again for all the items of a run.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, ScanError, Tag};
 
 use super::{Content, Entry, Node, Span};
-use crate::bounds::{MAX_DEPTH, MAX_VALUES};
+use crate::bounds::{MAX_DEPTH, MAX_FILE_VALUES};
 use crate::mistakes::Mistake;
 
 /// Long text counts as several values, so that aliases cannot multiply it without bound.
@@ -110,8 +110,10 @@ impl Tree {
 
     fn count(&mut self, values: usize, height: usize, span: Span) -> Result<(), Mistake> {
         self.values += values;
-        let problem = if self.values > MAX_VALUES {
-            format!("with its aliases expanded, the file passes the limit of {MAX_VALUES} values")
+        let problem = if self.values > MAX_FILE_VALUES {
+            format!(
+                "with its aliases expanded, the file passes the limit of {MAX_FILE_VALUES} values"
+            )
         } else if self.open.len() + height > MAX_DEPTH {
             format!("the nesting passes the limit of {MAX_DEPTH} levels")
         } else {
