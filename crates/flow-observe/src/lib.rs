@@ -21,6 +21,9 @@ mod text;
 #[cfg(feature = "traces")]
 pub mod traces;
 
+// Without a feature, nothing else uses it.
+use flow as _;
+
 /// Locks a mutex whose data stays usable even if a holder panicked.
 #[cfg(any(feature = "terminal", feature = "traces"))]
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
