@@ -3,7 +3,7 @@
 use gardener_api::Mode;
 
 use crate::cramped::{self, NEARLY_FULL, READ_ONLY};
-use crate::harness::botanist;
+use crate::harness::{Stage, botanist};
 use crate::scene::Scene;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_botanist");
@@ -48,8 +48,10 @@ fn an_example_that_does_not_fit_leaves_no_file() {
 #[tokio::test]
 #[ignore = "needs root"]
 async fn a_shoot_stays_in_its_seed_if_its_state_cannot_be_saved() {
-    let scene = Scene::reconciled().await;
-    for (mount, cause, code) in [(NEARLY_FULL, "No space left", 1), (READ_ONLY, "Read-only", 2)] {
+    // A move that has begun marks the seed namespace, which other tests would inherit.
+    let scene = Scene::on(Stage::private(None).await).await;
+    scene.run(&[]).await.succeeded();
+    for (mount, cause, code) in [(READ_ONLY, "Read-only", 2), (NEARLY_FULL, "No space left", 1)] {
         let folder = scene.stage.path("");
         let migrate = format!(r#""$0" migrate {SHOOT} --state disk/state --timeout 2m"#);
         let script = format!(r#"echo > disk/other; {migrate}; echo "exit $?"; ls -A disk"#);
@@ -61,4 +63,7 @@ async fn a_shoot_stays_in_its_seed_if_its_state_cannot_be_saved() {
         assert_eq!(scene.worker().await.metadata.deletion_timestamp, None);
         assert_eq!(scene.config_names("edge").await.len(), 2);
     }
+    let line = format!("migrate {SHOOT} --state state.yaml");
+    scene.stage.start(&line.split(' ').collect::<Vec<_>>()).end().await.succeeded();
+    assert!(scene.stage.path("state.yaml").exists() && scene.config_names("edge").await.is_empty());
 }
