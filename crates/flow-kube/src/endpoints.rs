@@ -41,8 +41,6 @@ pub struct Endpoints {
     listener: TcpListener,
     address: SocketAddr,
     content: Content,
-    /// In place of the page of running flows.
-    pages: Option<Router>,
     #[cfg(feature = "console")]
     console: console::Settings,
 }
@@ -82,7 +80,6 @@ impl Endpoints {
             address: listener.local_addr()?,
             listener,
             content,
-            pages: None,
             #[cfg(feature = "console")]
             console: console::Settings::default(),
         })
@@ -125,15 +122,15 @@ impl Endpoints {
     /// # Errors
     /// Only if the listener itself fails. A connection that does is dropped.
     pub async fn serve(self) -> io::Result<()> {
-        let routes = Router::new()
+        let content = Arc::new(self.content);
+        let pages = Router::new().route("/", get(running_flows));
+        #[cfg(feature = "console")]
+        let pages = self.console.into_pages(&content).unwrap_or(pages);
+        let routes = pages
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(readiness))
-            .route("/metrics", get(metrics));
-        let routes = match self.pages {
-            Some(pages) => routes.merge(pages.with_state(())),
-            None => routes.route("/", get(running_flows)),
-        };
-        let routes = routes.with_state(Arc::new(self.content));
+            .route("/metrics", get(metrics))
+            .with_state(content);
         axum::serve(self.listener, routes.into_make_service_with_connect_info::<SocketAddr>()).await
     }
 }
