@@ -52,7 +52,7 @@ fn identity(object: &ObjectMeta) -> ObjectMeta {
 pub(crate) struct Change<T> {
     pub(crate) name: String,
     pub(crate) object: T,
-    /// Absent for an object that is new or gone.
+    /// Absent for an object that is new, or that only a list has shown to be gone.
     pub(crate) before: Option<T>,
     pub(crate) is_gone: bool,
     /// A list has shown it, so it may stand for several writes.
@@ -90,8 +90,8 @@ impl<T: Clone + PartialEq> Changes<T> {
                 return change(name, before, object, false).into_iter().collect();
             }
             Event::Delete((name, object)) => {
-                self.known.remove(&name);
-                return vec![gone((name, object))];
+                let before = self.known.remove(&name);
+                return vec![Change { before, ..gone((name, object)) }];
             }
         }
         Vec::new()

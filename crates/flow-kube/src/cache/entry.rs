@@ -172,6 +172,12 @@ impl Entry {
     }
 
     /// `None` for a stub.
+    pub(super) fn raw(&self) -> Option<Raw> {
+        let content = String::from_utf8(self.text.as_ref()?[1].get()?.into()).ok()?;
+        Some(Raw { metadata: self.metadata()?, content })
+    }
+
+    /// `None` for a stub.
     pub(super) fn object(&self, kind: &ApiResource) -> Option<DynamicObject> {
         let data = serde_json::from_slice(&self.text.as_ref()?[1].get()?).ok()?;
         let types = TypeMeta { api_version: kind.api_version.clone(), kind: kind.kind.clone() };

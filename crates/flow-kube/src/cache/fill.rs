@@ -40,6 +40,7 @@ pub(crate) struct Setup(Vec<Wanted>);
 struct Wanted {
     kind: Cached,
     is_required: bool,
+    tells_missed_deletions: bool,
     taps: Vec<Tap>,
     is_current: Option<Box<dyn Fn(bool) + Send>>,
 }
@@ -58,9 +59,13 @@ impl Setup {
         let index = self.0.iter().position(|it| it.kind.selects_like(&kind));
         match index {
             Some(index) => self.0[index].kind.widen(kind),
-            None => {
-                self.0.push(Wanted { kind, is_required: false, taps: Vec::new(), is_current: None })
-            }
+            None => self.0.push(Wanted {
+                kind,
+                is_required: false,
+                tells_missed_deletions: false,
+                taps: Vec::new(),
+                is_current: None,
+            }),
         }
         let index = index.unwrap_or(self.0.len() - 1);
         &mut self.0[index]
@@ -78,6 +83,12 @@ impl Setup {
         stream::poll_fn(move |cx| receiver.poll_recv(cx)).boxed()
     }
 
+    /// An object that a new list lacks then reaches the taps as deleted, in its last known state.
+    /// That takes keeping the objects while the watch is broken.
+    pub(crate) fn tell_missed_deletions(&mut self, kind: Cached) {
+        self.wanted(kind).tells_missed_deletions = true;
+    }
+
     /// `is_current` hears whenever that cache's watch breaks or catches up.
     pub(crate) fn observe(&mut self, kind: Cached, is_current: impl Fn(bool) + Send + 'static) {
         self.wanted(kind).is_current = Some(Box::new(is_current));
@@ -88,7 +99,7 @@ impl Setup {
         let mut filled =
             Filled { stores: stores.clone(), own: Vec::new(), watches: JoinSet::new() };
         let mut starts = Vec::new();
-        for Wanted { kind, is_required, taps, is_current } in self.0 {
+        for Wanted { kind, is_required, tells_missed_deletions, taps, is_current } in self.0 {
             let store = Arc::new(Store::new(kind));
             let (started, start) = oneshot::channel();
             let filler = Filler {
@@ -99,6 +110,7 @@ impl Setup {
                 is_current,
                 started: Some(started),
                 listed: Entries::new(),
+                earlier: tells_missed_deletions.then(Entries::new),
                 last_error: None,
                 refusals: (0, Instant::now()),
             };
@@ -136,6 +148,8 @@ struct Filler {
     started: Option<oneshot::Sender<Result<(), TaskError>>>,
     /// The list that is under way.
     listed: Entries,
+    /// What the store had before that list, if the taps are to hear of missed deletions.
+    earlier: Option<Entries>,
     last_error: Option<String>,
     /// How many have come in a row, and when the last did.
     refusals: (u32, Instant),
@@ -183,7 +197,11 @@ impl Filler {
                 Event::InitApply(&*object)
             }
             Event::InitDone => {
+                let missed = self.missed_deletions();
                 self.store.update(|state| state.end_list(std::mem::take(&mut self.listed)));
+                for object in missed.filter_map(|entry| entry.raw()) {
+                    self.taps.iter().for_each(|tap| tap(Event::Delete(&object)));
+                }
                 self.is_current.iter().for_each(|tell| tell(true));
                 Event::InitDone
             }
@@ -204,6 +222,19 @@ impl Filler {
         }
     }
 
+    fn note_earlier(&mut self) {
+        if let Some(earlier) = &mut self.earlier {
+            earlier.extend(self.store.lock().entries().clone());
+        }
+    }
+
+    fn missed_deletions(&mut self) -> impl Iterator<Item = Arc<Entry>> + use<> {
+        self.note_earlier();
+        let mut missed = self.earlier.as_mut().map(std::mem::take).unwrap_or_default();
+        missed.retain(|key, _| !self.listed.contains_key(key));
+        missed.into_values()
+    }
+
     fn entry_of(&self, object: &mut Raw) -> Entry {
         let kind = &self.store.kind;
         match self.stores.share() {
@@ -217,6 +248,7 @@ impl Filler {
         let is_optional = !self.is_required;
         let is_unserved = is_optional && is_unserved(interruption.error.kube_error());
         let phase = if is_unserved { Phase::Unserved } else { Phase::Broken };
+        self.note_earlier();
         self.store.update(|state| state.interrupt(phase));
         self.is_current.iter().for_each(|tell| tell(false));
 

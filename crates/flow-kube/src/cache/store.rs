@@ -157,6 +157,10 @@ impl Store {
 
 /// What the watch tells.
 impl State {
+    pub(super) fn entries(&self) -> &Entries {
+        &self.entries
+    }
+
     /// The list is consistent, so it will show all that was written until now.
     pub(super) fn begin_list(&mut self) {
         self.wants_list = false;

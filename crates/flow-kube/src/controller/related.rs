@@ -211,6 +211,10 @@ impl<K: Resource<DynamicType = ()> + 'static> Related<K> {
                 if !matches!(aim, Aim::Made) {
                     setup.require(*cached.clone());
                 }
+                // A mapping may name other targets by the time that an object goes.
+                if matches!(aim, Aim::Mapped | Aim::Made) {
+                    setup.tell_missed_deletions(*cached.clone());
+                }
                 let events = setup.tap(*cached.clone(), move |it| (full_name_of(it), sight(it)));
                 let changes = Changes::after_first_list();
                 let triggers = triggers(events, changes, aim, kind, objects, tell_caches);
@@ -258,7 +262,7 @@ fn triggers(
             it.uid == object.uid
                 && (it.version == object.version || (is_made && it.revision == object.revision))
         };
-        let counts = counts && !before.as_ref().is_some_and(is_intact);
+        let counts = change.is_gone || (counts && !before.as_ref().is_some_and(is_intact));
         let is_drift = change.is_gone || (matches!(aim, Aim::Declared) && !is_same);
         let concerned = if counts { concerned(&change, &aim, &kind, &objects) } else { Vec::new() };
         if !concerned.is_empty() {

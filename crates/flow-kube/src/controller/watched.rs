@@ -67,6 +67,9 @@ impl<K: Resource<DynamicType = ()> + 'static, R: Object> Watched<K, R> {
     /// named before the change.
     ///
     /// If its first list takes more than 10 s, the controller starts without it and catches up later.
+    ///
+    /// Where `targets` learns from runs, make it [`cached`](Self::cached). Otherwise an object that
+    /// goes while the watch is broken runs only those that were named when it was last seen.
     pub fn mapped<I>(api: Api<R>, targets: impl Fn(&R) -> I + Send + Sync + 'static) -> Self
     where
         I: IntoIterator<Item = ObjectRef<K>>,

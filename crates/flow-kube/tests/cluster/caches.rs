@@ -9,7 +9,7 @@ use flow_kube::{
     status::OperationState::Succeeded,
     wait::{self, Check},
 };
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams},
@@ -398,4 +398,50 @@ async fn waits_that_follow_each_other_do_not_list_the_cluster_again() {
         lists.push(count("list"));
     }
     assert_eq!(lists[0], lists[1]);
+}
+
+#[tokio::test]
+async fn a_mapping_that_learns_from_runs_hears_of_a_deletion_that_only_a_new_list_shows() {
+    let fixture = Fixture::new().await;
+    let live = fixture.test.config_maps();
+    put(&live, "input", "read").await;
+    let (faults, client) = Faults::before(fixture.test.admin.clone());
+    let (expire, expired) = tokio::sync::oneshot::channel();
+    let mut expired = Some(expired);
+    faults.set(move |request| {
+        let is_ours = is_watch(request) && request.uri().path().ends_with("/configmaps");
+        let gone = json!({"type": "ERROR", "object": {"code": 410, "reason": "Expired"}});
+        expired.take_if(|_| is_ours).map_or(Fault::None, |go| Fault::AnswerLater(go, gone))
+    });
+    let log = fixture.log.clone();
+    let readers = move |map: &ConfigMap| {
+        let is_known = state(map) == "read" && log.count("learnt") > 0;
+        Some(ObjectRef::new("a").within(&map.namespace()?)).filter(|_| is_known)
+    };
+    let watched = Watched::mapped(live.clone(), readers).cached();
+    let mut inside = inside(&fixture, client, |it| it.watches(watched)).await;
+    fixture.log.note("learnt");
+    live.delete("input", &<_>::default()).await.unwrap();
+    expire.send(()).unwrap();
+    let cx = in_time(inside.runs.recv()).await.unwrap();
+    assert_eq!(cx.api::<ConfigMap>().get_opt("input").await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn a_pod_in_its_grace_period_is_read_from_the_cache() {
+    let fixture = Fixture::new().await;
+    let spec = json!({"nodeName": "none", "containers": [{"name": "a", "image": "a"}]});
+    let pod = from_value(json!({"metadata": {"name": "a"}, "spec": spec})).unwrap();
+    fixture.test.api::<Pod>().create(&<_>::default(), &pod).await.unwrap();
+    let cached = Cached::objects::<Pod>().in_namespace(&fixture.test.namespace);
+    let inside = inside(&fixture, fixture.test.admin.clone(), |it| it.caches(cached)).await;
+    let pods = inside.cx.api::<Pod>();
+    pods.delete("a", &<_>::default()).await.unwrap();
+    eventually("the cache answers", async || {
+        let metadata = pods.get("a").await.unwrap().metadata;
+        assert!(metadata.deletion_timestamp.is_some());
+        // Only the server's answer has them.
+        metadata.managed_fields.is_none()
+    })
+    .await;
 }
