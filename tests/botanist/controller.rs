@@ -132,14 +132,7 @@ async fn an_idle_fleet_causes_no_writes_but_leases() {
     let stage = Stage::new().await;
     let fleet = Fleet::install(&stage).await;
     let shoots = ["idle1", "idle2"].map(|name| member(name, 1));
-    fleet.prepare(&shoots).await;
-    let first = fleet.start("busy", None, &[]).await;
-    for files in &shoots {
-        fleet.apply(files).await;
-        fleet.healthy(files).await;
-    }
-    first.process.signal(Signal::TERM);
-    first.process.end().await;
+    fleet.settle("busy", &shoots).await;
 
     let in_shoot = stage.writes(botanist_cli::landscape::BOTANIST).len();
     let second = fleet.start("idle", None, &["--resync=200ms"]).await;

@@ -5,6 +5,7 @@ mod attempt;
 #[cfg(feature = "console")]
 mod console;
 mod drift;
+mod health;
 mod loops;
 mod manager;
 mod metrics;
@@ -24,15 +25,7 @@ mod watched;
 mod watching;
 mod workers;
 
-use std::{
-    collections::HashSet,
-    fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 
 use flow::{Failure, Flow, Observer, Run, TaskError};
 use futures::{FutureExt, Stream, StreamExt};
@@ -487,19 +480,5 @@ impl<K: Object + Resource<DynamicType = ()>> Controller<K> {
 impl<K> fmt::Debug for Controller<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Controller").field("name", &self.reconciler.name).finish_non_exhaustive()
-    }
-}
-
-/// Whether the replica is in touch with the API server.
-#[derive(Clone, Default)]
-struct Health(Arc<AtomicBool>);
-
-impl Health {
-    fn get(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
-
-    fn set(&self, is_in_touch: bool) {
-        self.0.store(is_in_touch, Ordering::Relaxed);
     }
 }

@@ -36,6 +36,7 @@ mod journal;
 mod kubeconfig;
 mod lease;
 mod limits;
+mod live_read;
 mod metadata;
 mod object_api;
 mod outage;

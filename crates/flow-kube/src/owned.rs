@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashSet};
 
 use flow::{Failure, TaskError};
-use http::{HeaderValue, header::CACHE_CONTROL};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{
     Api, Resource, ResourceExt,
@@ -21,6 +20,7 @@ use crate::{
     classify::found,
     digest::short_digest,
     feed::{full_name_of, name_selector, plural},
+    live_read::past_caches,
     own_writes::OwnWrites,
 };
 
@@ -262,8 +262,7 @@ impl Owned {
         // A cache may tell that there is nothing to delete, but not that an object is still ours.
         if ours.iter().any(|object| must_go(&object.name_any())) {
             let request = Request::new(api.resource_url()).list_metadata(&selection);
-            let mut request = request.map_err(kube::Error::BuildRequest).classify()?;
-            request.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+            let request = past_caches(request).classify()?;
             let client = api.clone().into_client();
             ours = client.request::<ObjectList<_>>(request).await.classify()?.items;
         }

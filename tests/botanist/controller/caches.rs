@@ -8,7 +8,6 @@ use gardener_api::resources::ManagedResource;
 use k8s_openapi::api::core::v1::{Node, Secret};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
-use rustix::process::Signal;
 use sandbox::AuditEvent;
 use serde_json::json;
 
@@ -34,14 +33,7 @@ async fn a_restart_costs_two_requests_per_shoot_and_health_checks_none() {
     let stage = Stage::new().await;
     let fleet = Fleet::install(&stage).await;
     let shoots = [member("calm1", 1), member("calm3", 3)];
-    fleet.prepare(&shoots).await;
-    let first = fleet.start("maker", None, &[]).await;
-    for files in &shoots {
-        fleet.apply(files).await;
-        fleet.healthy(files).await;
-    }
-    first.process.signal(Signal::TERM);
-    first.process.end().await;
+    fleet.settle("maker", &shoots).await;
 
     let earlier = lists_in_shoot(&stage, "nodes").len();
     let second = fleet.start("reader", None, &["--check-period=100ms"]).await;
@@ -73,12 +65,7 @@ async fn a_health_check_that_fails_is_not_repeated_before_its_period() {
     let stage = Stage::new().await;
     let fleet = Fleet::install(&stage).await;
     let files = member("denied", 1);
-    fleet.prepare(from_ref(&files)).await;
-    let first = fleet.start("builder", None, &[]).await;
-    fleet.apply(&files).await;
-    fleet.healthy(&files).await;
-    first.process.signal(Signal::TERM);
-    first.process.end().await;
+    fleet.settle("builder", from_ref(&files)).await;
 
     // While the Shoot is paused, only checks go to the shoot.
     let paused = json!({"metadata": {"annotations": {"shoot.gardener.cloud/ignore": "true"}}});
@@ -135,12 +122,7 @@ async fn after_a_restart_a_deletion_that_only_a_new_list_shows_is_repaired() {
     let stage = Stage::new().await;
     let fleet = Fleet::install(&stage).await;
     let files = member("relisted", 1);
-    fleet.prepare(from_ref(&files)).await;
-    let first = fleet.start("founder", None, &[]).await;
-    fleet.apply(&files).await;
-    fleet.healthy(&files).await;
-    first.process.signal(Signal::TERM);
-    first.process.end().await;
+    fleet.settle("founder", from_ref(&files)).await;
 
     let proxy = Proxy::start(stage.landscape.seed()).await;
     let second = fleet.start("relister", Some(&proxy), &[]).await;

@@ -4,6 +4,7 @@ use botanist_cli::landscape::Tenant;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
+use rustix::process::Signal;
 use sandbox::User;
 use serde_json::{Value, json};
 
@@ -94,6 +95,18 @@ impl<'a> Fleet<'a> {
         command.current_dir(self.stage.path("")).envs(self.variables.iter().cloned());
         let process = Process::start(command.env("HOSTNAME", name));
         Replica { name: name.to_owned(), user, process }
+    }
+
+    /// Has a replica bring up these shoots, and stops it.
+    pub(crate) async fn settle(&self, name: &str, shoots: &[Files]) {
+        self.prepare(shoots).await;
+        let replica = self.start(name, None, &[]).await;
+        for files in shoots {
+            self.apply(files).await;
+            self.healthy(files).await;
+        }
+        replica.process.signal(Signal::TERM);
+        replica.process.end().await;
     }
 
     /// The name and the holder of each Lease. A replica's identity starts with its name.

@@ -15,7 +15,7 @@ pub(super) const LONG_TEXT: usize = 4096;
 const REMEMBERED: usize = 4;
 
 pub(super) fn digest(text: &str) -> String {
-    Sha256::digest(text)[..12].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&Sha256::digest(text)[..12])
 }
 
 /// The items of a fan-out tend to use the same long text, and recognising it is far quicker than

@@ -59,8 +59,7 @@ pub(super) async fn answer(
     match (verb, &entries[..]) {
         (_, []) if !has_all => return None,
         (Verb::Get, []) => return Some(not_found(&kind.resource, selection)),
-        // Without a namespace, it is no object of a kind that has them.
-        (Verb::Get, [entry, ..]) if Some(&*entry.key) != selection.key().as_deref() => return None,
+        (Verb::Get, [entry, ..]) if selection.names_another(entry) => return None,
         (Verb::Get, [entry, ..]) => entry.write(&mut text, format)?,
         _ => {
             let (version, kind) = type_of(format);

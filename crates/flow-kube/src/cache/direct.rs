@@ -52,9 +52,7 @@ impl Stores {
         let is_current = state.phase == Phase::Current && state.unshown(&read.selection).is_empty();
         let mut entries = is_current.then(|| state.select(&read.selection))?;
         drop(state);
-        // Without a namespace, a name is that of no object of a kind that has them.
-        let key = read.selection.key();
-        entries.retain(|entry| key.as_deref().is_none_or(|key| *key == *entry.key));
+        entries.retain(|entry| !read.selection.names_another(entry));
         Some((store, entries))
     }
 }

@@ -64,6 +64,11 @@ impl Selection {
         Some(full_name(self.namespace.as_deref(), self.name.as_deref()?))
     }
 
+    /// A name without a namespace matches objects in any, but is that of none of them.
+    pub(super) fn names_another(&self, entry: &Entry) -> bool {
+        self.key().is_some_and(|key| *key != *entry.key)
+    }
+
     pub(super) fn spans(&self, key: &str) -> bool {
         let (namespace, name) = split_name(key);
         self.namespace.as_deref().is_none_or(|it| Some(it) == namespace)

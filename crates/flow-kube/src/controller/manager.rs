@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 #[cfg(feature = "console")]
 use super::console;
-use super::{Controller, Health, metrics, session::Member};
+use super::{Controller, health::Health, metrics, session::Member};
 use crate::{
     ApiError, Endpoints, Lease, Object,
     lease::{MAX_SHARDS, Sharder, Share},

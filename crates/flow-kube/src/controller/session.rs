@@ -16,7 +16,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 #[cfg(feature = "console")]
 use super::console::{self, Division};
 use super::{
-    Health,
+    health::Health,
     metrics::QueueMetrics,
     periodic::Periodic,
     queue::{Flows, Queue},

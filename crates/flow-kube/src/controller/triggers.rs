@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Health,
+    health::Health,
     loops::Cause,
     queue::Queue,
     reason::Reason,

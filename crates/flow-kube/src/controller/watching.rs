@@ -7,7 +7,8 @@ use futures::{StreamExt, future::try_join_all, stream::BoxStream};
 use kube::{Resource, api::ApiResource};
 
 use super::{
-    Health, drift,
+    drift,
+    health::Health,
     reconcile::Reconciler,
     tracked::{Objects, Target},
 };

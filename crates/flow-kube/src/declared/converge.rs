@@ -238,9 +238,9 @@ impl<'a> Task<'a> {
     async fn await_step(&self, wanted: &mut [DynamicObject]) -> Result<Step, TaskError> {
         let Declaration { kind, readiness, replaces, .. } = self.declaration;
         // A cache may not show yet that another member is down, and then none may be replaced.
-        let is_live = *replaces && self.place.is_home;
-        let client = if is_live { &self.shared.live_client } else { &self.place.client };
-        let api = untyped(client.clone(), self.place.namespace.as_deref(), &self.place.url());
+        let place =
+            if *replaces { &self.place.uncached(&self.shared.live_client) } else { &self.place };
+        let api = untyped(place.client.clone(), place.namespace.as_deref(), &place.url());
         let contents: Vec<_> = wanted.iter_mut().map(|it| it.data.take().to_string()).collect();
         let next = |live: &[&Raw]| {
             let parsed = live.iter().map(|it| described(it.parse(kind)));

@@ -119,12 +119,11 @@ async fn sleep_until_some(time: Option<Instant>) {
     }
 }
 
-const UNANSWERED: &str = "the API server has not answered yet";
-
 /// What the wait tells its task, at most once a period. It is withdrawn when the wait ends.
 struct Reason {
     subject: String,
     last_seen: Option<String>,
+    is_interrupted: bool,
     wanted: String,
     reported: String,
     due: Instant,
@@ -134,11 +133,12 @@ struct Reason {
 impl Reason {
     /// The first reason shows only if the first read is slow.
     fn new(subject: String) -> Self {
-        let wanted = format!("{subject}: {UNANSWERED}");
+        let wanted = format!("{subject}: the API server has not answered yet");
         let due = Instant::now() + REASON_PERIOD;
         Self {
             subject,
             last_seen: None,
+            is_interrupted: false,
             wanted,
             reported: String::new(),
             due,
@@ -154,6 +154,7 @@ impl Reason {
     }
 
     fn interrupted(&mut self, interruption: &Interruption) {
+        self.is_interrupted = true;
         let subject = &self.subject;
         self.wanted = match &self.last_seen {
             Some(reason) => format!("{subject}: {interruption}; when last seen, {reason}"),
@@ -163,8 +164,9 @@ impl Reason {
 
     async fn report_when_due(&mut self) {
         sleep_until_some((self.wanted != self.reported).then_some(self.due)).await;
+        let is_unanswered = self.last_seen.is_none() && !self.is_interrupted;
         // A read that our own limiter holds has not reached the server.
-        while self.wanted.ends_with(UNANSWERED) && crate::queueing::is_held() {
+        while is_unanswered && crate::queueing::is_held() {
             self.due = Instant::now() + REASON_PERIOD;
             sleep_until(self.due).await;
         }
@@ -175,5 +177,25 @@ impl Reason {
         self.reported.clone_from(&self.wanted);
         self.due = Instant::now() + REASON_PERIOD;
         self.shown.set(&self.wanted);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::timeout;
+
+    use super::*;
+    use crate::queueing::{Priority, Requester};
+
+    #[tokio::test(start_paused = true)]
+    async fn the_server_is_not_blamed_while_our_limiter_holds_the_read() {
+        let (requester, mut reason) =
+            (Requester::new(Priority::Urgent, drop), Reason::new("a".into()));
+        let held = requester.clone().hold();
+        timeout(flow::secs(5), requester.scope(reason.report_when_due())).await.unwrap_err();
+        assert_eq!(reason.reported, "");
+        drop(held);
+        requester.scope(reason.report_when_due()).await;
+        assert_eq!(reason.reported, "a: the API server has not answered yet");
     }
 }

@@ -2,7 +2,6 @@
 
 use flow::{Failure, TaskError};
 use futures::{StreamExt, TryStreamExt, stream};
-use http::{HeaderValue, header::CACHE_CONTROL};
 use kube::{
     Api, Client,
     api::{DynamicObject, GetParams},
@@ -18,6 +17,7 @@ use crate::{
     Classify,
     classify::{bounded, found},
     feed::{Feed, Object, Watch, full_name, map_event, plural, untyped},
+    live_read::past_caches,
     outage::Outage,
 };
 
@@ -92,10 +92,8 @@ impl Target {
         } else {
             collection.get(&self.name, &GetParams::default())
         };
-        let mut request = request.map_err(kube::Error::BuildRequest)?;
         // A cache may not have the change yet that another watch has announced, and none may follow.
-        request.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
-        self.client.request_text(request).await
+        self.client.request_text(past_caches(request)?).await
     }
 
     pub(super) async fn until<K: Object, T>(

@@ -146,6 +146,22 @@ async fn the_last_failed_run_outlives_a_restart_and_a_repeat_writes_nothing() {
 }
 
 #[tokio::test]
+async fn keeping_a_failed_run_starts_no_run_of_an_owner_of_config_maps() {
+    let fixture = Fixture::new().await;
+    let maps = fixture.test.config_maps();
+    let controller = fixture.controller(single_task(obey)).keep_failed_runs().owns(maps.clone());
+    let _running = with_console(controller).await;
+    for (wish, state) in [("severe", Failed), ("fine", Succeeded), ("severe", Failed)] {
+        fixture.wish("a", wish).await;
+        fixture.state("a", state).await;
+    }
+    tokio::time::sleep(secs(2)).await;
+    assert_eq!(fixture.log.count("a severe"), 2);
+    let kept = maps.list(&Default::default()).await.unwrap().items;
+    assert!(kept.iter().any(|it| it.name_any().starts_with("failed-run-")));
+}
+
+#[tokio::test]
 async fn a_replica_says_who_has_the_rest() {
     for shards in [None, Some(2)] {
         let fixture = Fixture::new().await;
