@@ -92,6 +92,7 @@ impl Shared {
 /// [status period](crate::Controller::status_period), and also if the run fails or is cancelled.
 /// A crash before that loses them: have every run set what it finds to be true.
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct Context<K, D = ()> {
     /// What [`with`](Self::with) was given.
     pub data: D,

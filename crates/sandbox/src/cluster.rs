@@ -1,4 +1,5 @@
 use std::{
+    panic::AssertUnwindSafe,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
 };
@@ -52,7 +53,8 @@ pub struct Cluster {
     components: Vec<Component>,
     process: Mutex<Option<Process>>,
     pub(crate) has_controller_manager: bool,
-    pki: Pki,
+    /// Only ever read, so it need not cost a cluster its unwind safety.
+    pki: AssertUnwindSafe<Pki>,
     audit_log: Mutex<AuditLog>,
     admin: User,
     users: Vec<User>,
@@ -98,7 +100,7 @@ impl Cluster {
             components: Vec::new(),
             process: Mutex::default(),
             has_controller_manager: plane.has_controller_manager(),
-            pki,
+            pki: AssertUnwindSafe(pki),
             audit_log: Mutex::new(AuditLog::new(dir.join("audit.log"))),
             admin,
             users,

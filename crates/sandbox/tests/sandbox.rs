@@ -164,3 +164,9 @@ fn is_running(argument: &str) -> bool {
     };
     String::from_utf8_lossy(&commands).contains(argument)
 }
+
+/// Tests hand a sandbox to `catch_unwind`.
+const _: fn() = || {
+    fn unwind_safe<T: std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
+    unwind_safe::<sandbox::Sandbox>();
+};

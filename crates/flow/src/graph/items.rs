@@ -1,6 +1,7 @@
 //! The output of a fan-out.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
 
 use crate::Failure;
@@ -13,7 +14,8 @@ pub struct Items<T> {
     outputs: Vec<(String, Arc<T>)>,
     /// Positions in `outputs`, sorted by key. Most outputs are only iterated over.
     by_key: OnceLock<Vec<usize>>,
-    failures: Vec<(String, Failure)>,
+    /// Only ever read, so it need not cost `Items` its unwind safety.
+    failures: AssertUnwindSafe<Vec<(String, Failure)>>,
 }
 
 impl<T: fmt::Debug> fmt::Debug for Items<T> {
@@ -32,7 +34,7 @@ impl<T: Send + Sync + 'static> Items<T> {
                 Err(error) => failures.push((key, error)),
             }
         }
-        Value::new(Self { outputs, by_key: OnceLock::new(), failures })
+        Value::new(Self { outputs, by_key: OnceLock::new(), failures: AssertUnwindSafe(failures) })
     }
 }
 

@@ -98,3 +98,9 @@ fn flows_runs_and_reports_cross_threads() {
     shareable::<(flow::Flow, flow::Report, flow::Failure, flow::Monitor, flow::Retry, flow::Cx<()>)>(
     );
 }
+
+#[test]
+fn a_fan_outs_output_can_cross_a_caught_panic() {
+    fn unwind_safe<T: std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
+    unwind_safe::<flow::Items<u32>>();
+}
