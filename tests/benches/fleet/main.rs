@@ -44,7 +44,7 @@ enum Scenario {
     Stuck,
     /// One shoot with many nodes
     Nodes,
-    /// Ten shoots with a CloudProfile of 295 KiB
+    /// Ten shoots with a large CloudProfile
     LargeProfile,
 }
 
