@@ -141,6 +141,21 @@ async fn after_a_restart_a_deletion_that_only_a_new_list_shows_is_repaired() {
 }
 
 #[tokio::test]
+async fn after_a_restart_an_object_that_stops_being_ours_is_noticed() {
+    let stage = Stage::new().await;
+    let fleet = Fleet::install(&stage).await;
+    let files = member("disowned", 1);
+    fleet.settle("owner", from_ref(&files)).await;
+
+    let second = fleet.start("heir", None, &[]).await;
+    let has_run = async || (second.process.reconciles_of("disowned") == 1).then_some(());
+    eventually("it has run", has_run).await;
+    let workers = Api::<Worker>::namespaced(stage.seed.clone(), &files.seed_namespace());
+    patch(&workers, "disowned", json!({"metadata": {"labels": null}})).await;
+    until(&fleet.shoots, "disowned", |shoot| status_mentions(shoot, "--adopt")).await;
+}
+
+#[tokio::test]
 async fn a_config_that_is_deleted_under_a_run_is_made_again_whatever_the_run_waits_for() {
     let mut stage = Stage::without(&[Counterpart::OsGardenlinux, Counterpart::Machines]).await;
     let files = member("undone", 1);

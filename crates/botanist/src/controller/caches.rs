@@ -100,7 +100,15 @@ impl Caches {
     {
         let garden = self.garden.clone();
         let readers = move |object: &Metadata<R>| -> Vec<ObjectRef<Shoot>> {
-            source(object).map(|source| garden.readers.of(&source)).unwrap_or_default()
+            let Some(source) = source(object) else { return Vec::new() };
+            let mut readers = garden.readers.of(&source);
+            // No run has read what the first list shows, and by its next change it may not be ours.
+            if let (true, Source::SeedNamespace(namespace)) = (readers.is_empty(), &source)
+                && let Some((Some(namespace), name)) = usual_shoot_of(namespace)
+            {
+                readers.push(ObjectRef::new(&name).within(&namespace));
+            }
+            readers
         };
         Watched::mapped(Api::all(self.seed.clone()), readers).cached()
     }
